@@ -1,0 +1,27 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("seeded")
+
+ROOT = Path(__file__).parents[1]
+
+# No test may reach a real service: keys are dropped, and hosts point at a closed loopback port.
+for key in ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ELECTRICITYMAPS_API_KEY", "GAR_TOKEN"):
+    os.environ.pop(key, None)
+for key in ("GAR_GRID_URL", "GAR_ELECTRICITYMAPS_URL", "ANTHROPIC_BASE_URL"):
+    os.environ[key] = "http://127.0.0.1:9"
+os.environ.setdefault("GAR_MIRROR", str(ROOT.parent / "shared" / "mirror"))
+os.environ["MPLBACKEND"] = "Agg"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Third-party sample files, which are not part of the repository."""
+    folder = ROOT.parent / "shared"
+    if not folder.is_dir():
+        pytest.skip("needs the third-party samples in ../shared")
+    return folder
