@@ -44,6 +44,7 @@ class Column:
     label: str
     cells: pd.Series
     table_mark: Callable[[], str | None] = lambda: "."  # the decimal mark that the rest of the table shows
+    unit: str = "row"  # what the index counts
 
     def check(self, bad: Any, fix: str) -> None:
         """Refuse the first cell that the mask `bad` marks."""
@@ -52,7 +53,7 @@ class Column:
             value = f"{cell!r:.60}" if cell else "empty"
             more = f" ({len(found):,} rows in all)" if len(found) > 1 else ""
             row = self.cells.index[found[0]]
-            raise GarError(f"{self.source}, row {row}: {self.label} is {value}{more}. {fix}")
+            raise GarError(f"{self.source}, {self.unit} {row}: {self.label} is {value}{more}. {fix}")
 
     def text(self) -> pd.Series:
         """The cells without the space around them; "" where empty. "NA" and "007" stay as they are."""

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from gar.energy import MEASURED
 from gar.errors import GarError, suggest
+from gar.files import StrPath
 from gar.regions import zone_of
 
 
@@ -91,6 +92,14 @@ class ModelPool:
             "llama-3.1-70b": "us-east-1",
         }
         return cls(ModelMetadata.measured(name, [region], batch=64) for name, region in homes.items())
+
+    @classmethod
+    def from_file(cls, path: StrPath) -> Self:
+        """The pool that a TOML file describes. See docs/pools.md."""
+        from gar.pool_file import read_pool  # it builds on this module, and loads pydantic
+
+        pool = read_pool(path)
+        return cls(pool.models, pool.pue, pool.regions)
 
     def with_models(self, changes: Mapping[str, Mapping[str, Any]]) -> Self:
         """A copy, with new values for some fields of some models."""

@@ -67,10 +67,15 @@ class Table:
     def __len__(self) -> int:
         return len(self.frame)
 
+    def lacks(self, name: str, alternative: str = "") -> str:
+        """The message for a column that is missing."""
+        hint = suggest(name, self.labels.values()).replace("Known", "Its columns")
+        wanted = f"{name!r} {alternative}".strip()
+        return f"{self.source} has no column {wanted}. {hint:.300} Add or rename a column."
+
     def __getitem__(self, name: str) -> Column:
         if name not in self:
-            hint = suggest(name, self.labels.values()).replace("Known", "Its columns")
-            raise GarError(f"{self.source} has no column {name!r}. {hint:.300} Add or rename a column.")
+            raise GarError(self.lacks(name))
         return Column(self.source, self.labels[name], self.frame[name], self._decimal_mark)
 
     def _decimal_mark(self) -> str | None:
@@ -91,7 +96,7 @@ def read_table(source: TableSource, header: Collection[str]) -> Table:
         return _table("the DataFrame", _numbered(source, first=0), known)
     path = Path(source)
     with reading(path):
-        _limit(path, path.stat().st_size / 1e6, MAX_MB, "MB")
+        check_limit(path, path.stat().st_size / 1e6, MAX_MB, "MB")
         match path.suffix.lower():
             case ".parquet" | ".pq":
                 return _table(str(path), _parquet(path), known)
@@ -116,6 +121,19 @@ def reading(path: object) -> Iterator[None]:
         raise GarError(f"Cannot read {path}: {error.strerror or error}.") from error
 
 
+@contextmanager
+def shaped_as(place: object, what: str) -> Iterator[None]:
+    """Name the place where valid JSON lacks the keys and types that its format should have."""
+    try:
+        yield
+    except (GarError, UnicodeDecodeError):
+        raise
+    except (LookupError, TypeError, AttributeError, ValueError, StopIteration, RecursionError) as error:
+        raise GarError(
+            f"{place} is not laid out as {what} ({error!r:.80}). Use the file as it was written."
+        ) from error
+
+
 def parse_json(text: str | bytes, path: object, line: int = 1) -> Any:
     """JSON that starts on this line of this file."""
     try:
@@ -130,7 +148,7 @@ def parse_json(text: str | bytes, path: object, line: int = 1) -> Any:
 def json_lines(path: Path) -> Iterator[tuple[int, Any]]:
     """The number and value of each line that is not blank, or of each item if the file is one array."""
     with reading(path), path.open(encoding="utf-8-sig") as file:
-        _limit(path, path.stat().st_size / 1e6, MAX_MB, "MB")
+        check_limit(path, path.stat().st_size / 1e6, MAX_MB, "MB")
         _count_rows(path, quoted=False)
         lines = ((number, text) for number, line in enumerate(file, 1) if (text := line.strip()))
         for number, text in lines:
@@ -140,7 +158,7 @@ def json_lines(path: Path) -> Iterator[tuple[int, Any]]:
             yield number, parse_json(text, path, number)
 
 
-def _limit(source: object, size: float, limit: int, unit: str) -> None:
+def check_limit(source: object, size: float, limit: int, unit: str) -> None:
     if size > limit:
         raise GarError(f"{source} is past the limit of {limit:,} {unit}. Use a part or a sample of it.")
 
@@ -154,7 +172,7 @@ def _count_rows(path: Path, quoted: bool) -> None:
                 parts = chunk.split(b'"') if quoted else [chunk]
                 rows += b"".join(parts[inside::2]).count(b"\n")
                 inside = (inside + len(parts) - 1) % 2
-                _limit(path, rows - HEADER_WITHIN, MAX_ROWS, "rows")
+                check_limit(path, rows - HEADER_WITHIN, MAX_ROWS, "rows")
 
 
 def _name(header: object, known: dict[str, str]) -> str:
@@ -163,8 +181,8 @@ def _name(header: object, known: dict[str, str]) -> str:
 
 
 def _table(source: str, frame: pd.DataFrame, known: dict[str, str], semicolons: bool = False) -> Table:
-    _limit(source, len(frame), MAX_ROWS, "rows")
-    _limit(source, frame.shape[1], MAX_COLUMNS, "columns")
+    check_limit(source, len(frame), MAX_ROWS, "rows")
+    check_limit(source, frame.shape[1], MAX_COLUMNS, "columns")
     labels: dict[str, str] = {}
     columns: dict[str, pd.Series] = {}
     for position, (header, cells) in enumerate(frame.items()):
@@ -200,9 +218,9 @@ def _parquet(path: Path) -> pd.DataFrame:
     try:
         with parquet.ParquetFile(path) as file:
             about = file.metadata
-            _limit(path, about.num_rows, MAX_ROWS, "rows")
+            check_limit(path, about.num_rows, MAX_ROWS, "rows")
             size = sum(about.row_group(i).total_byte_size for i in range(about.num_row_groups))
-            _limit(path, size / 1e6, MAX_MB, "MB unpacked")
+            check_limit(path, size / 1e6, MAX_MB, "MB unpacked")
             return _numbered(file.read().to_pandas(integer_object_nulls=True), first=1)
     except pa.ArrowException as error:
         raise GarError(f"{path} is damaged, or is not Parquet ({error}). Export it again.") from error
@@ -227,7 +245,7 @@ def _records(path: Path) -> pd.DataFrame:
                 raise GarError(f"{path}, row {number} is not a JSON object. Write one object on each line.")
         numbers, records = zip(*batch, strict=True)
         names |= dict.fromkeys(chain.from_iterable(records))
-        _limit(path, len(names), MAX_COLUMNS, "columns")
+        check_limit(path, len(names), MAX_COLUMNS, "columns")
         columns = {name: _cells([record.get(name) for record in records]) for name in names}
         frames.append(pd.DataFrame(columns, pd.RangeIndex(len(batch))).set_axis(pd.Index(numbers)))
     return pd.concat(frames) if frames else pd.DataFrame()
@@ -263,7 +281,7 @@ def _below_header(source: str, rows: Iterable[Sequence[Any]], at: int) -> pd.Dat
     while not header[-1].strip():
         header.pop()
     width, done, frames = len(header), at + 1, []
-    _limit(source, width, MAX_COLUMNS, "columns")
+    check_limit(source, width, MAX_COLUMNS, "columns")
     while batch := list(islice(rows, _BATCH)):
         if max(map(len, batch)) > width:
             for number, row in enumerate(batch, done + 1):
@@ -275,7 +293,7 @@ def _below_header(source: str, rows: Iterable[Sequence[Any]], at: int) -> pd.Dat
             batch = [row[:width] for row in batch]
         frames.append(pd.DataFrame(dict(enumerate(map(_cells, zip_longest(*batch)))), range(len(batch))))
         done += len(batch)
-        _limit(source, done - HEADER_WITHIN, MAX_ROWS, "rows")
+        check_limit(source, done - HEADER_WITHIN, MAX_ROWS, "rows")
     frame = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
     return _numbered(frame.reindex(columns=range(width)).set_axis(header, axis=1), first=at + 2)
 
@@ -316,7 +334,7 @@ def _workbook(path: Path, known: dict[str, str]) -> Table:
 
     with path.open("rb") as file, warnings.catch_warnings(action="ignore", category=UserWarning):
         try:
-            _limit(
+            check_limit(
                 path, sum(m.file_size for m in ZipFile(file).infolist()) / 1e6, MAX_WHOLE_MB, "MB unpacked"
             )
             with closing(load_workbook(file, read_only=True, data_only=True)) as book:

@@ -1,0 +1,132 @@
+"""Logs as tables: long, with a row for each query and model, or wide, with a column for each model."""
+
+import ast
+import re
+import warnings
+from difflib import get_close_matches
+from pathlib import Path
+
+import pandas as pd
+
+from gar.errors import GarError
+from gar.log import OUTCOMES
+from gar.readers.assembly import Part
+from gar.readers.fields import (
+    CHARACTERS_PER_TOKEN,
+    HEADER,
+    NAMES,
+    looks_like_scores,
+    read_fields,
+    scores,
+    values,
+)
+from gar.tables import MAX_ROWS, NotThisTable, Table, TableSource, check_limit, plain, read_table
+
+_OF_A_MODEL = [name for field in (*OUTCOMES, "input_tokens") for name in NAMES[field]]
+_FIELD = "|".join(name.replace("_", "[ _]") for name in [*_OF_A_MODEL, "model_response", "total_cost"])
+_MODEL_AND_FIELD = [
+    re.compile(rf"(?P<model>.+?)[ |_:./-]+(?P<name>{_FIELD})", re.IGNORECASE),
+    re.compile(rf"(?P<name>{_FIELD})[ |_:./-]+(?P<model>.+)", re.IGNORECASE),
+]
+
+
+def read_tabular(source: TableSource, in_folder: bool = False) -> Part:
+    """In a folder, a table with scores and no `model` column is the run of the model that it is named for."""
+    table = read_table(source, HEADER)
+    model, correct = table.find(*NAMES["model"]), table.find(*NAMES["correct"])
+    named_by = [name for field in ("query_id", "prompt") if (name := table.find(*NAMES[field]))]
+    if not named_by and "id" not in table:
+        raise (GarError if correct and model else NotThisTable)(table.lacks("query_id", "or 'prompt'"))
+    if model and not correct:
+        raise NotThisTable(table.lacks("correct"))
+    if correct and not model and not in_folder:
+        raise GarError(table.lacks("model"))
+    rows = read_fields(table, *(NAMES if correct else [f for f in NAMES if f not in OUTCOMES]))
+    if not named_by:  # "id" often numbers rows, not queries, so it is the last resort
+        rows["query_id"] = table["id"].text()
+    unnamed = (rows.filter(["query_id", "prompt"]) == "").all(axis=1)
+    table[(named_by or ["id"])[0]].check(unnamed, "Give the query's id or prompt, or remove the row.")
+    if not correct:
+        return _wide(table, rows)
+    notes = _near_misses(table)
+    if correct != "correct":
+        notes.append(f"The column {table.labels[correct]!r} is taken as the score.")
+    if model:
+        table[model].check(
+            rows["model"] == "", "Name the model, or remove the row if it is a total or a note."
+        )
+    else:
+        rows["model"] = Path(str(source)).stem
+        notes.append("Tables with no 'model' column take the model's name from the file's.")
+    return Part(table.source, rows, notes)
+
+
+def _near_misses(table: Table) -> list[str]:
+    missing = [field for field, names in NAMES.items() if not table.find(*names)]
+    return [
+        f"The column {label!r} is not used. If it holds {close[0]}, give it that name."
+        for name, label in table.labels.items()
+        if name not in HEADER and (close := get_close_matches(name, missing, n=1, cutoff=0.75))
+    ]
+
+
+def _wide(table: Table, shared: pd.DataFrame) -> Part:
+    models = _columns_by_model(table)
+    if len(models) < 2:
+        raise NotThisTable(
+            f"{table.source} has no scores. A log has the columns 'model' and 'correct', or a column of "
+            f"scores for each model. Its columns: {', '.join(table.labels.values()):.300}."
+        )
+    check_limit(table.source, len(table) * len(models), MAX_ROWS, "scores")
+    notes = []
+    if "prompt" in shared and "eval_name" in table:
+        shared["prompt"] = shared["prompt"].map(_unlisted)
+    frames = []
+    for model, columns in models.items():
+        rows = shared.assign(model=model)
+        for field, names in NAMES.items():
+            if name := next((name for name in names if name in columns), None):
+                column = table[columns[name]]
+                rows[field] = scores(column) if field == "correct" else values(column, name)
+        if "model_response" in columns and "output_tokens" not in rows:
+            length = table[columns["model_response"]].text().map(_unlisted).str.len()
+            rows["output_tokens"] = length.mask(length == 0) / CHARACTERS_PER_TOKEN
+            notes.append("Output tokens are estimated as a quarter of each response's characters.")
+        frames.append(rows)
+    used = {column for columns in models.values() for column in columns.values()}
+    used |= {table.find(*NAMES[field]) or "id" for field in shared}
+    if unused := [label for name, label in table.labels.items() if name not in used | {"unnamed_0"}]:
+        notes.append(f"These columns are not taken as a model's scores: {', '.join(unused):.300}.")
+    return Part(table.source, pd.concat(frames), notes)
+
+
+def _columns_by_model(table: Table) -> dict[str, dict[str, str]]:
+    """For each model with scores, its column for each name: {"small": {"correct": "small", ...}}."""
+    models: dict[str, dict[str, str]] = {}
+    bare = {}
+    for column, label in table.labels.items():
+        if column in HEADER or re.fullmatch(r"unnamed_\d+|index", column):
+            continue
+        if parts := next(filter(None, (pattern.fullmatch(label) for pattern in _MODEL_AND_FIELD)), None):
+            models.setdefault(parts["model"], {})[plain(parts["name"])] = column
+        else:
+            bare[label] = column
+    scored = {model: own for model, own in models.items() if own.keys() & set(NAMES["correct"])}
+    if len(scored) > 1:
+        return scored
+    return {
+        label: {**models.get(label, {}), "correct": column}
+        for label, column in bare.items()
+        if label in models or looks_like_scores(table[column])
+    }
+
+
+def _unlisted(text: str) -> str:
+    """RouterBench writes its text as a Python list of turns."""
+    if not text.startswith(("['", '["')):
+        return text
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return "\n".join(ast.literal_eval(text)).encode(errors="replace").decode().strip()
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        return text
