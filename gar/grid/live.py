@@ -240,9 +240,9 @@ class LiveGrid(Grid):
             "value": value,
             "unit": "g CO2e/kWh",
             "time": "2024-01-01T00:00:00Z" if built_in else None,
-            "source": "Electricity Maps 2024, built in" if built_in else "your grid",
+            "source": "Electricity Maps, built in" if built_in else "your grid",
             "status": "yearly mean" if built_in else "fallback",
-            "licence": "ODbL, from Electricity Maps" if built_in else None,
+            "licence": "ODbL" if built_in else None,
             "fetched": None,
             "mean": value,
         }
@@ -259,7 +259,7 @@ class LiveGrid(Grid):
             notes.append("DK1 has the intensity of all Denmark, since Energy-Charts gives it by country.")
         for feed in self._feeds:
             if mirror := feed.endpoint.mirror:
-                notes.append(f"{feed.endpoint.source} is asked at {mirror}, not at its own address.")
+                notes.append(f"{feed.endpoint.source} is asked at {mirror} ({feed.endpoint.url_setting}).")
             if feed.cache_problem:
                 notes.append("The cache cannot be used, so data and rate limit last only for this process.")
                 notes.append(f"{feed.cache_problem} Set GAR_CACHE_DIR to a folder that you can write to.")

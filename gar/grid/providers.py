@@ -5,6 +5,7 @@ import time
 from abc import ABC, abstractmethod
 from datetime import UTC, datetime
 from email.utils import mktime_tz, parsedate_tz
+from functools import cache
 from typing import ClassVar, Literal, NamedTuple
 from urllib.parse import urlsplit
 
@@ -23,6 +24,7 @@ ENERGY_CHARTS_URL = "https://api.energy-charts.info"
 ELECTRICITY_MAPS_URL = "https://api.electricitymaps.com/v3"
 BIDDING_ZONES = ("DE-LU", "FR", "NL", "BE", "AT", "PL", "DK1")
 _BIDDING_ZONE_OF = {zone_of(name): name for name in BIDDING_ZONES}
+_tls = cache(httpx.create_ssl_context)  # Loading the certificates costs more than a request.
 
 
 class Point(NamedTuple):
@@ -54,9 +56,11 @@ class Endpoint(ABC):
 
     def __init__(self, base_url: str, per_minute: int, key: str = "") -> None:
         try:
-            parts = httpx.URL(base_url.strip())
-            usable = parts.scheme in ("http", "https") and parts.host and not parts.query
-        except httpx.InvalidURL:
+            parts = urlsplit(base_url.strip())
+            usable = (
+                parts.scheme in ("http", "https") and httpx.URL(base_url.strip()).host and not parts.query
+            )
+        except (ValueError, httpx.InvalidURL):
             usable = False
         if not usable:
             raise GarError(f"{self.url_setting} is not a base URL. Give one like {self.official_url}.")
@@ -64,7 +68,7 @@ class Endpoint(ABC):
             raise GarError("ELECTRICITYMAPS_API_KEY holds a space or a special character. Copy it again.")
         self.url = base_url.strip().rstrip("/") + self.path
         official = self.url == self.official_url + self.path
-        self.mirror = None if official else urlsplit(self.url).netloc.rpartition("@")[2]
+        self.mirror = None if official else parts.netloc.rpartition("@")[2]
         self.per_minute = per_minute
         self._headers = {"auth-token": key} if key else {}
 
@@ -93,7 +97,9 @@ class Endpoint(ABC):
         body = bytearray()
         try:
             # Redirects are not followed: httpx would hand the key to the next host.
-            with httpx.stream("GET", self.url, params=query, headers=self._headers, timeout=timeout_s) as got:
+            with httpx.stream(
+                "GET", self.url, params=query, headers=self._headers, timeout=timeout_s, verify=_tls()
+            ) as got:
                 if got.status_code != httpx.codes.OK:
                     raise self._refusal(got, now)
                 for chunk in got.iter_bytes():
@@ -179,7 +185,7 @@ class EnergyChartsIntensity(_EnergyCharts):
             start: (measured, False) if _plausible(measured) else (_plausible(forecast), True)
             for start, measured, forecast in rows
         }
-        return _points(slots), reply.license_info or "CC BY 4.0, from Energy-Charts.info"
+        return _points(slots), reply.license_info or "CC BY 4.0, Energy-Charts.info"
 
 
 class EnergyChartsPrice(_EnergyCharts):
@@ -225,7 +231,7 @@ class ElectricityMapsIntensity(Endpoint):
             hour.datetime.timestamp(): (_plausible(hour.carbonIntensity), bool(hour.isEstimated))
             for hour in reply.history
         }
-        return _points(slots), "Electricity Maps, under the terms of your key"
+        return _points(slots), "the terms of your key"
 
 
 def _plausible(intensity: float | None) -> float | None:

@@ -173,6 +173,8 @@ def _series(zone: str, rows: pd.DataFrame) -> Series:
     rows = _distinct(zone, pd.concat(_with_ends(rows)))
     starts, ends, values = (rows[name].to_numpy() for name in ("start", "end", "value"))
     gaps = starts[1:] - ends[:-1]
+    # A file of local days or months can end an hour from where the next begins.
+    gaps[(abs(gaps) == HOUR_S) & (ends - starts >= DAY_S)[:-1]] = 0
     if (bad := (gaps < 0) | (gaps > MAX_GAP_S)).any():
         i = int(bad.argmax())
         places = f"({_place(rows.iloc[i])} and {_place(rows.iloc[i + 1])})"
