@@ -116,6 +116,11 @@ def test_the_value_is_the_best_that_is_known_of_the_present(
     assert shown(row(live().refresh())["intensity"]) == expected
 
 
+def test_a_reply_that_is_far_too_old_is_named_as_the_cause(live, server):
+    server.reply = lambda request: hourly(NOON - 30 * DAY, [300]) if request.path == "/co2eq" else None
+    assert "only from 2025-05-02T12:00:00Z" in row(live().refresh())["problems"][0]
+
+
 def test_the_value_follows_the_clock_between_fetches(live, server, clock):
     server.reply = hourly(NOON, [None, None], [100, 300])
     grid = live().refresh()
@@ -129,6 +134,7 @@ def test_given_times_get_held_values_or_are_refused(live, server, clock):
     server.reply = hourly(NOON - 2 * HOUR, [100, 200])
     grid = live().refresh()
     times = np.array([NOON - 2 * HOUR, np.nan, clock.now])
+    assert [grid.at(("DE",), np.array([one])).item() for one in times] == [100, 200, 200]
     assert grid.at(("DE", "GB"), times).tolist() == [[100, 164], [200, 164], [200, 164]]
     with pytest.raises(GarError, match="no figure for DE at 2025-05-31T12:00:00Z"):
         grid.at(("DE",), np.array([NOON - DAY]))

@@ -124,6 +124,7 @@ def test_a_local_time_in_doubt_is_refused(times, timezone, message):
     ("frames", "message"),
     [
         ([], "No grid file"),
+        ([table(hours(0, 1, 2), region=["DE.", "DE", "DE"])], "row 0: 'DE.' has one time"),
         ([table(hours(0, 1, 6, 7))], "gap of 4 h, from 2024-06-01T02:00:00Z to 2024-06-01T06:00:00Z .*row 1"),
         ([table(["2024-01-01", "2024-02-01", "2024-04-01"])], "gap of 31 d"),
         ([table(["2021-01-01"]), table(["2024-01-01"])], "gap of 730 d"),

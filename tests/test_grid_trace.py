@@ -68,6 +68,7 @@ def test_the_span_is_the_shared_time():
 
 
 def test_the_description_tells_traced_regions_from_fixed_ones():
+    assert "the traces are for GERMANY" in TraceGrid({"Germany": GERMANY}).describe(("DE",))
     assert TraceGrid({"DE": GERMANY}).describe(("DE", "FR")) == (
         "Recorded intensity in g CO2e/kWh: DE (mean 300) from 1970-01-01T00:00:00Z to 1970-01-01T05:00:00Z "
         "in steps of 1 h to 2 h. Fixed intensity in g CO2e/kWh: FR 33 (2024 mean)."

@@ -99,8 +99,10 @@ class LiveGrid(Grid):
 
     def at(self, regions: tuple[str, ...], times: np.ndarray | None = None) -> np.ndarray:
         """The present, or the held value at each of `times`. A time long past or far ahead is refused."""
-        present = self._present(regions)[1]
-        if times is None or np.isnan(times).all():
+        minute, present, _ = self._present(regions)
+        if times is None or (len(times) == 1 and not abs(times.item() // 60 - minute) > 0):  # NaN, or now
+            return present
+        if np.isnan(times).all():
             return present
         out = np.repeat(present, len(times), axis=0)
         now = self._clock()
@@ -219,6 +221,11 @@ class LiveGrid(Grid):
     def _row(self, region: str, now: float) -> dict[str, Any]:
         zone = zone_of(region)
         intensity, price = self._intensity(zone, now), _reading(self._feeds[-1], zone, now, 0)
+        problems = [problem for feed in self._feeds if (problem := feed.problem(zone))]
+        for feed in () if intensity or problems else self._feeds[:-1]:
+            if (held := feed.record(zone).points) and not feed.pending(zone):
+                period = f"{iso(held[0].start)} to {iso(held[-1].end)}"
+                problems.append(f"{feed.endpoint.source} gave no intensity for now, only from {period}.")
         return {
             "region": region,
             "zone": zone,
@@ -227,7 +234,7 @@ class LiveGrid(Grid):
             else _as_data(intensity, zone, "g CO2e/kWh") | {"mean": intensity.trailing_mean()},
             "price": price and _as_data(price, zone, "EUR/MWh"),
             "pending": list(dict.fromkeys(f.endpoint.quantity for f in self._feeds if f.pending(zone))),
-            "problems": [problem for feed in self._feeds if (problem := feed.problem(zone))],
+            "problems": problems,
         }
 
     def _fallen_back(self, region: str) -> dict[str, Any] | None:

@@ -45,6 +45,11 @@ def read_grid(*sources: TableSource, timezone: str | None = None) -> Grid:
         timed = _timed(of_zone)
         if timed["start"].nunique() > 1:
             series[str(zone)] = _series(str(zone), timed)
+        elif of_zone["among_traces"].any():
+            raise GarError(
+                f"{_place(of_zone.iloc[0])}: {zone!r:.60} has one time, while other regions there have a "
+                "trace. Check its spelling. If it is a fixed figure, give it in a table with no time column."
+            )
         else:
             figures[str(zone)] = _distinct(str(zone), of_zone.assign(start=np.nan))["value"].item()
     return TraceGrid(series, FixedGrid(figures)) if series else FixedGrid(figures)
@@ -76,8 +81,9 @@ def _rows(table: Table, timezone: str | None) -> pd.DataFrame:
     if name := table.find(*_TIME) or next(timelike, None):
         starts = _times(table[name], zones, None if "utc" in name.split("_") else timezone)
         table[name].check(np.isnan(starts), "Give every row a time, or remove the column for fixed figures.")
-    place = {"source": table.source, "row": table.frame.index}
-    return pd.DataFrame({"zone": zones, "start": starts, "value": values, **place})
+    rows = pd.DataFrame({"zone": zones, "start": starts, "value": values, "row": table.frame.index})
+    traced = rows.groupby("zone")["start"].nunique().max() > 1 and not _is_new_year(rows["start"]).all()
+    return rows.assign(source=table.source, among_traces=traced)
 
 
 def _intensity_column(table: Table) -> str:

@@ -87,6 +87,8 @@ class TraceGrid(Grid):
             alike.setdefault(extent, []).append(f"{region} (mean {mean:.0f})")
         traces = "; ".join(f"{', '.join(names)} {extent}" for extent, names in alike.items())
         sentences = [f"Recorded intensity in g CO2e/kWh: {traces}."] if traced else []
+        if self.series and not traced:
+            sentences.append(f"No region here has a trace; the traces are for {', '.join(self.series):.200}.")
         if rest := tuple(region for region in regions if region not in traced):
             sentences.append(self.fixed.describe(rest))
         return " ".join(sentences)
