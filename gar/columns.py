@@ -62,22 +62,28 @@ class Column:
             cells = pd.Series([_spell(cell) for cell in cells.tolist()], cells.index, dtype="str")
         return cells.fillna("").astype("str").str.strip()
 
-    def numbers(self, unit: str = "", words: Mapping[str, float] | None = None) -> np.ndarray:
+    def numbers(
+        self, unit: str = "", words: Mapping[str, float] | None = None, whole: bool = False
+    ) -> np.ndarray:
         """Finite floats, with NaN where a cell is empty.
 
         `unit` is a lower-case pattern that may follow each number. `words` gives the value of lower-case
-        words, such as "true".
+        words, such as "true". Where numbers are `whole` as a rule, 1,234 is not in doubt.
         """
         if pd.api.types.is_numeric_dtype(self.cells):
             values = self.cells.to_numpy(dtype=float, na_value=np.nan)
         elif self.cells.dtype == object:
             # A number stored as a number has no spelling to doubt.
-            stored = np.array([isinstance(cell, float | int) for cell in self.cells.tolist()], dtype=bool)
+            stored = np.array(
+                [isinstance(c, float | int) and abs(c) < 1e300 for c in self.cells.tolist()], bool
+            )
             values = np.empty(len(stored))
-            values[stored] = pd.to_numeric(self.cells[stored], errors="coerce").astype(float)
-            values[~stored] = replace(self, cells=self.cells[~stored])._spelt_numbers(unit, words or {})
+            values[stored] = self.cells[stored].astype(float)
+            values[~stored] = replace(self, cells=self.cells[~stored])._spelt_numbers(
+                unit, words or {}, whole
+            )
         else:
-            values = self._spelt_numbers(unit, words or {})
+            values = self._spelt_numbers(unit, words or {}, whole)
         self.check(np.isinf(values), "Give a finite number, or leave the cell empty.")
         return values
 
@@ -96,7 +102,7 @@ class Column:
         text = text.str.lower()
         return text.mask(text.isin(BLANKS), "")
 
-    def _spelt_numbers(self, unit: str, words: Mapping[str, float]) -> np.ndarray:
+    def _spelt_numbers(self, unit: str, words: Mapping[str, float], whole: bool) -> np.ndarray:
         codes, text = pd.factorize(self._plain())
         text = pd.Series(text, dtype="str")
         values = np.full(len(text), np.nan)
@@ -110,7 +116,9 @@ class Column:
             mark = self.table_mark()
             # With nothing to go by, 1,234 is in doubt; so is 1.234 where the table hints at decimal commas.
             doubtful = marked & text.str.contains("," if mark is None else "[.,]")
-            if mark is None or mark == "?":
+            if whole and doubtful.any() and mark in (None, "?"):
+                mark = "." if text.str.contains(",").any() else ","
+            elif mark in (None, "?"):
                 self.check(
                     doubtful.to_numpy()[codes],
                     "Its separator is ambiguous: it may mark decimals or thousands. "
@@ -124,7 +132,7 @@ class Column:
             "or leave the cell empty.",
         )
         digits = text[given].str.replace(f"[^0-9e{mark}+-]", "", regex=True).str.replace(",", ".")
-        values[given] = digits.astype(float)
+        values[given] = digits.str.removeprefix("+").astype("double[pyarrow]")
         return values[codes]
 
     def _spelt_times(self, zone: str | None) -> np.ndarray:

@@ -19,8 +19,8 @@ def _no_boolean(value: Any) -> Any:
     return str(value).lower() if isinstance(value, bool) else value  # pydantic would take true for 1
 
 
-Amount = Annotated[float, BeforeValidator(_no_boolean), Field(ge=0, allow_inf_nan=False)]
-Size = Annotated[Amount, Field(gt=0, le=100_000)]
+Amount = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_no_boolean)]
+Size = Annotated[Amount, Field(gt=0)]
 Name = Annotated[str, Field(min_length=1)]
 
 
@@ -129,6 +129,8 @@ def _size(model: _Model) -> tuple[float, float]:
         size = model.params_b, size[1] if size and size[1] < size[0] else model.params_b
     if not (size := size or energy.ecologits_size_of(name)):
         raise GarError(f"The size of {model.name} is not known. Add params_b, in billions of parameters.")
+    if size[0] > 100_000:
+        raise GarError(f"params_b of {model.name} is {size[0]:g}. Give it in billions: 8 for an 8B model.")
     if (model.active_params_b or 0) > size[0]:
         raise GarError(f"active_params_b of {model.name} is more than its {size[0]:g} in all. Lower it.")
     return size[0], model.active_params_b or min(size)
@@ -145,13 +147,15 @@ def _measured(model: _Model, batch: int) -> ModelMetadata:
         raise GarError(f"{model.name} was not measured at batch {batch}. Set batch = {energy.DEFAULT_BATCH}.")
     found = ModelMetadata.measured(model.name, model.regions, batch, like=known)
     source = found.energy_source + (f", as {known}" if model.like else "")
-    own = model.model_dump(include={"params_b", "ms_per_token"}, exclude_none=True)
-    return replace(found, energy_source=source, **own)
+    speed = found.ms_per_token if model.ms_per_token is None else model.ms_per_token
+    return replace(found, params_b=_size(model)[0], ms_per_token=speed, energy_source=source)
 
 
 def _estimated(model: _Model, for_want_of: str | None = None) -> ModelMetadata:
     total, active = _size(model)
     joules, source = energy.ecologits_estimate(total, active)
+    if not (model.params_b or energy.size_of(model.like or model.name)):
+        source += "; the size is its own estimate"
     if model.joules_per_token is not None:
         source += f"; in place of your figures, since {for_want_of} has none and a pool needs one basis"
     return ModelMetadata(

@@ -28,7 +28,7 @@ HEADER_WITHIN = 50  # rows
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".xlsx")
 
 TableSource = StrPath | pd.DataFrame
-_BATCH = 20_000
+_BATCH = 5000
 
 
 class NotThisTable(GarError):
@@ -149,7 +149,8 @@ def json_lines(path: Path) -> Iterator[tuple[int, Any]]:
     """The number and value of each line that is not blank, or of each item if the file is one array."""
     with reading(path), path.open(encoding="utf-8-sig") as file:
         check_limit(path, path.stat().st_size / 1e6, MAX_MB, "MB")
-        _count_rows(path, quoted=False)
+        if path.suffix.lower() != ".json":  # an array may spread a row over many lines
+            _count_rows(path, quoted=False)
         lines = ((number, text) for number, line in enumerate(file, 1) if (text := line.strip()))
         for number, text in lines:
             if text.startswith("["):
@@ -209,6 +210,8 @@ def _table(source: str, frame: pd.DataFrame, known: dict[str, str], semicolons: 
 def _numbered(frame: pd.DataFrame, first: int) -> pd.DataFrame:
     named = [name for name in frame.index.names if name is not None and name not in frame.columns]
     frame = frame.reset_index(named) if named else frame
+    if isinstance(frame.columns, pd.MultiIndex):  # as pivot leaves them: ("correct", "small")
+        frame = frame.set_axis(["|".join(map(str, levels)).strip("|") for levels in frame.columns], axis=1)
     return frame.set_axis(pd.RangeIndex(first, first + len(frame)))
 
 
@@ -243,6 +246,7 @@ def _records(path: Path) -> pd.DataFrame:
         for number, record in batch:
             if not isinstance(record, dict):
                 raise GarError(f"{path}, row {number} is not a JSON object. Write one object on each line.")
+        check_limit(path, len(frames) * _BATCH, MAX_ROWS, "rows")
         numbers, records = zip(*batch, strict=True)
         names |= dict.fromkeys(chain.from_iterable(records))
         check_limit(path, len(names), MAX_COLUMNS, "columns")
@@ -263,7 +267,7 @@ def _find_header(path: Path, heads: dict[str, list[Sequence[Any]]], known: dict[
                 plain(cell).replace("_", "") for cell in row[:MAX_COLUMNS] if cell and len(str(cell)) < 200
             }
             if found := len(names & known.keys()):
-                ranks.append(((0 if found > 1 else 1 / len(names), at, -found, order), way))
+                ranks.append(((0 if found > 1 else 1 / len(names), at, -found, -len(row), order), way))
     if not ranks:
         if not any(str(cell or "").strip() for rows in heads.values() for row in rows for cell in row):
             raise GarError(f"{path} is empty. Check that the export finished.")
@@ -271,7 +275,7 @@ def _find_header(path: Path, heads: dict[str, list[Sequence[Any]]], known: dict[
             f"{path} has no header in its first {HEADER_WITHIN} rows. "
             f"Add a row that names the columns, such as {', '.join(list(known.values())[:3])}."
         )
-    (_, at, _, _), way = min(ranks)
+    (_, at, *_), way = min(ranks)
     return way, at
 
 

@@ -113,7 +113,9 @@ def _spelt_alike(names: pd.Series, notes: list[str]) -> tuple[np.ndarray, list[s
     """Codes and names, where "MMLU" and "mmlu" are one name in its more common spelling."""
     codes, spellings = pd.factorize(names)
     spellings = spellings.tolist()
-    groups, _ = pd.factorize(np.array([_canonical(name).casefold() for name in spellings], dtype=object))
+    groups, _ = pd.factorize(
+        np.array([_canonical(name).casefold().rstrip(".") for name in spellings], dtype=object)
+    )
     usual = [spellings[i] for i in pd.Series(np.bincount(codes)).groupby(groups).idxmax()]
     others = [
         f"{name!r} as {usual[g]!r}" for name, g in zip(spellings, groups, strict=True) if name != usual[g]
@@ -148,8 +150,8 @@ def _identify(
 
     query = _pairs(dataset, label)
     first = _firsts(query)
-    gists = rows["gist"].fillna(rows["prompt"]) if "gist" in rows else None
-    _check_prompts(rows, query, model, *((prompt, prompts) if gists is None else pd.factorize(gists)), place)
+    gist, gists = pd.factorize(rows["gist"].fillna(rows["prompt"])) if "gist" in rows else (prompt, prompts)
+    _check_prompts(rows, query, model, gist, gists, place)
     wording = _shortest(query, prompt, prompts)
     about = pd.DataFrame(
         {
@@ -192,8 +194,8 @@ def _check_prompts(
 
 
 def _check_overlap(source: str, answered: np.ndarray, first_seen: dict[str, str]) -> None:
-    for (name, place), any_score in zip(first_seen.items(), answered.any(axis=0), strict=True):
-        if not any_score:
+    for (name, place), scored in zip(first_seen.items(), answered.T, strict=True):
+        if not scored.any():
             raise GarError(f"{place}: no row of the model {name!r} has a score. Score them, or remove them.")
     if len(first_seen) > 1 and answered.sum(axis=1).max() < 2:
         raise GarError(

@@ -1,12 +1,13 @@
 """The columns of a log: the names that they go by, and the values that they may hold."""
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
 from gar.columns import Column
 from gar.tables import Table
-
-CHARACTERS_PER_TOKEN = 4
 
 # Each field's own name comes first.
 NAMES = {
@@ -31,8 +32,8 @@ _MARKS = {
 }  # fmt: skip
 
 
-def scores(column: Column) -> np.ndarray:
-    fix = "A score is true, false, or from 0 to 1. If these are percentages, divide the column by 100."
+def scores(column: Column, otherwise: str = "") -> np.ndarray:
+    fix = f"A score is true, false, or from 0 to 1. If these are percentages, divide them by 100.{otherwise}"
     if not pd.api.types.is_numeric_dtype(column.cells):
         column.check(column.text().str.endswith("%"), fix)
     values = column.numbers(words=_MARKS)
@@ -47,9 +48,27 @@ def looks_like_scores(column: Column) -> bool:
     return bool(len(text)) and (text.isin(_MARKS) | text.str.fullmatch(r"[-+0-9.,e %]+")).mean() > 0.5
 
 
+def user_text(content: Any) -> Any:
+    """What the user wrote in a list of chat messages, or of one message's parts. Anything else is kept.
+
+    >>> user_text([{"role": "system", "content": "Be brief."}, {"role": "user", "content": [{"text": "Hi"}]}])
+    'Hi'
+    """
+    if not isinstance(content, list | np.ndarray):
+        return content
+    parts = (
+        part.get("content", part.get("text")) if isinstance(part, dict) else part
+        for part in content
+        if not isinstance(part, dict) or part.get("role") in (None, "user")
+    )
+    return "\n".join(str(user_text(part)) for part in parts if part is not None)
+
+
 def values(column: Column, name: str) -> np.ndarray | pd.Series:
     """A column that goes by this name, checked and in its field's own unit."""
     field = next(field for field, names in NAMES.items() if name in names)
+    if field == "prompt" and column.cells.dtype == object:
+        column = replace(column, cells=column.cells.map(user_text))
     if field in TEXTS:
         return column.text()
     if field == "correct":
@@ -57,7 +76,7 @@ def values(column: Column, name: str) -> np.ndarray | pd.Series:
     if field == "timestamp":
         return column.times()
     unit = name.rpartition("_")[2]
-    amounts = column.numbers(unit)
+    amounts = column.numbers(unit, whole=unit == "tokens")
     column.check(
         amounts < 0, "It cannot be negative. Correct it, or leave the cell empty if it is not known."
     )

@@ -3,6 +3,7 @@
 import re
 import sys
 import zlib
+from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from gar.columns import Column
 from gar.errors import GarError
 from gar.files import read_text
 from gar.readers.assembly import Part
-from gar.readers.fields import TEXTS, values
+from gar.readers.fields import TEXTS, user_text, values
 from gar.tables import MAX_MB, MAX_WHOLE_MB, NotThisTable, check_limit, parse_json, reading, shaped_as
 
 if sys.version_info >= (3, 14):
@@ -24,6 +25,7 @@ else:
     from backports.zstd import ZstdError, zipfile  # Inspect compresses its archives with Zstandard
 
 _SAMPLE = re.compile(r"samples/.+_epoch_\d+(?:/sample)?\.json")  # a long one may be a folder of chunks
+_ATTACHMENTS = re.compile(r"(?P<sample>samples/.+)/attachments/(?P<start>\d+)\.json")
 _LETTERS = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}  # correct, partial, incorrect, no answer
 _NUMBERS = {
     "correct": "score",
@@ -62,10 +64,20 @@ def _archive(path: Path) -> Part:
                 with archive.open(members[name]) as file:
                     return parse_json(file.read(members[name].file_size), f"{path}, {name}")
 
+            chunks = defaultdict(list)
+            for found in filter(None, map(_ATTACHMENTS.fullmatch, members)):
+                chunks[f"{found['sample']}/sample.json"].append(found)
+
+            def sample(name: str) -> Any:
+                texts = {
+                    str(i): text for c in chunks[name] for i, text in enumerate(load(c[0]), int(c["start"]))
+                }
+                return load(name) | ({"attachments": texts} if texts else {})
+
             # A run that was cut short has only the header from its start.
             header = load("header.json" if "header.json" in members else "_journal/start.json")
             names = [n for n in members if _SAMPLE.fullmatch(n)]
-            return _part(path, header, map(load, sorted(names, key=lambda name: (len(name), name))))
+            return _part(path, header, map(sample, sorted(names, key=lambda name: (len(name), name))))
     except (zipfile.BadZipFile, zlib.error, ZstdError, EOFError, RuntimeError) as error:
         raise GarError(
             f"{path} is damaged, or is not an Inspect archive ({error}). Copy it again."
@@ -93,7 +105,7 @@ def _part(path: Path, header: dict[str, Any], samples: Iterable[dict[str, Any]])
 
 
 def _row(sample: dict[str, Any], model: str) -> dict[str, Any]:
-    marks = {}
+    marks: dict[str, Any] = {}
     for scorer, score in (sample.get("scores") or {}).items():
         value = score["value"]
         named = (
@@ -111,7 +123,10 @@ def _row(sample: dict[str, Any], model: str) -> dict[str, Any]:
     # Some providers count reasoning only in the total.
     written = max(usage.get("output_tokens") or 0, (usage.get("total_tokens") or 0) - read)
 
-    question = _text(sample["input"], sample.get("attachments") or {})
+    attachments = sample.get("attachments") or {}  # long texts are stored once, and referred to
+    question = re.sub(
+        r"attachment://(\w+)", lambda m: attachments.get(m[1], m[0]), user_text(sample["input"])
+    )
     return {
         "query_id": sample["id"],
         "prompt": "\n".join([question, *(sample.get("choices") or ())]),
@@ -121,11 +136,3 @@ def _row(sample: dict[str, Any], model: str) -> dict[str, Any]:
         "output_tokens": written if usage else None,
         "time": seconds,
     }
-
-
-def _text(content: Any, attachments: dict[str, str]) -> str:
-    """The text of an input: a string, or the user's messages, each a string or a list of parts."""
-    if isinstance(content, str):
-        return attachments.get(content.removeprefix("attachment://"), content)
-    parts = (p.get("content") or p.get("text") for p in content if p.get("role", "user") == "user")
-    return "\n".join(_text(part, attachments) for part in parts if part)

@@ -12,8 +12,9 @@ import pandas as pd
 from gar.columns import Column
 from gar.errors import GarError
 from gar.files import read_text
+from gar.log import CHARACTERS_PER_TOKEN
 from gar.readers.assembly import Part
-from gar.readers.fields import CHARACTERS_PER_TOKEN, TEXTS, scores
+from gar.readers.fields import TEXTS, scores, user_text
 from gar.tables import MAX_WHOLE_MB, json_lines, parse_json, shaped_as
 
 # Marks from 0 to 1 for a single answer, in the order of preference.
@@ -52,6 +53,8 @@ def read_runs(files: list[Path]) -> Iterator[Part]:
         with shaped_as(results, "lm-eval's results"):
             run = parse_json(read_text(results, MAX_WHOLE_MB), results)
             model = str(run.get("model_name") or run["config"]["model"])
+            if (revision := run.get("config", {}).get("model_revision")) not in (None, "", "main"):
+                model += f"@{revision}"
             configs = dict(run.get("configs") or {})
         for path in samples:
             task = _SAMPLES.sub(r"\g<task>", path.name)
@@ -142,7 +145,7 @@ def _prompt(context: Any, doc: Any, config: dict[str, Any]) -> tuple[str, str]:
     if isinstance(context, list) and isinstance(context[0], str):  # a chat API's messages, as JSON
         context = json.loads(context[0]) if context[0].startswith("[{") else context[0]
     if isinstance(context, list):
-        turns = ["\n".join(_strings(turn["content"])) for turn in context if turn["role"] == "user"]
+        turns = [user_text([turn]) for turn in context]
     else:
         turns = _CHAT_MARKUP.split(context)
     quoted = [text for text in map(str.strip, _strings(doc)) if text and any(text in turn for turn in turns)]

@@ -1,13 +1,16 @@
 """A file of queries to route."""
 
 import re
+from difflib import get_close_matches
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from gar.errors import GarError
 from gar.queries import Queries
 from gar.readers.fields import NAMES, TEXTS, read_fields
-from gar.tables import TableSource, read_table
+from gar.tables import Table, TableSource, read_table
 
 FIELDS = ("query_id", "prompt", "dataset", "input_tokens", "timestamp")
 
@@ -30,21 +33,30 @@ def read_queries(source: TableSource) -> Queries:
     else:
         rows["query_id"] = np.arange(1, len(rows) + 1).astype(str)
     queries = as_queries(rows)
-    if "allowed_regions" in table:
-        column = table["allowed_regions"]
-        codes, cells = pd.factorize(column.text())
-        lists = [tuple(re.findall(r"[^\s,;|\[\]()'\"]+", cell)) for cell in cells]
-        # An empty list could mean anywhere or nowhere, and a wrong guess would send data abroad.
-        listed_none = np.array([bool(cell) and not names for cell, names in zip(cells, lists, strict=True)])
-        column.check(listed_none[codes], "List regions, as DE|FR, or leave the cell empty to allow all.")
-        if any(lists):
-            queries.allowed_regions = np.fromiter((names or None for names in lists), dtype=object)[codes]
+    queries.allowed_regions = _allowed_regions(table)
     return queries
+
+
+def _allowed_regions(table: Table) -> np.ndarray | None:
+    """A wrong guess here would send queries where they may not go, so whatever is unclear is refused."""
+    if "allowed_regions" not in table:
+        if near := table.find("regions", *get_close_matches("allowed_regions", table.labels, cutoff=0.8)):
+            raise GarError(
+                f"{table.source} has a column {table.labels[near]!r}. If it limits where queries may go, "
+                "name it allowed_regions. If not, remove it."
+            )
+        return None
+    column = table["allowed_regions"]
+    codes, cells = pd.factorize(column.text())
+    lists = [tuple(re.findall(r"[^\s,;|\[\]()'\"]+", cell)) for cell in cells]
+    listed_none = np.array([bool(cell) and not names for cell, names in zip(cells, lists, strict=True)])
+    column.check(listed_none[codes], "List regions, as DE|FR, or leave the cell empty to allow all.")
+    return np.fromiter((names or None for names in lists), dtype=object)[codes] if any(lists) else None
 
 
 def as_queries(rows: pd.DataFrame) -> Queries:
     """A row for each query, as columns. A column with nothing in it is left out."""
-    columns = {}
+    columns: dict[str, Any] = {}
     for field in rows.columns.intersection(FIELDS):
         cells = rows[field].mask(rows[field] == "") if field in TEXTS else rows[field]
         if cells.notna().any():

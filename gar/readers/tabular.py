@@ -9,19 +9,12 @@ from pathlib import Path
 import pandas as pd
 
 from gar.errors import GarError
-from gar.log import OUTCOMES
+from gar.log import CHARACTERS_PER_TOKEN, OUTCOMES
 from gar.readers.assembly import Part
-from gar.readers.fields import (
-    CHARACTERS_PER_TOKEN,
-    HEADER,
-    NAMES,
-    looks_like_scores,
-    read_fields,
-    scores,
-    values,
-)
+from gar.readers.fields import HEADER, NAMES, looks_like_scores, read_fields, scores, values
 from gar.tables import MAX_ROWS, NotThisTable, Table, TableSource, check_limit, plain, read_table
 
+_NOT_A_MODEL = " If the row is a total, or the column is not a model's, remove it."
 _OF_A_MODEL = [name for field in (*OUTCOMES, "input_tokens") for name in NAMES[field]]
 _FIELD = "|".join(name.replace("_", "[ _]") for name in [*_OF_A_MODEL, "model_response", "total_cost"])
 _MODEL_AND_FIELD = [
@@ -48,9 +41,7 @@ def read_tabular(source: TableSource, in_folder: bool = False) -> Part:
     table[(named_by or ["id"])[0]].check(unnamed, "Give the query's id or prompt, or remove the row.")
     if not correct:
         return _wide(table, rows)
-    notes = _near_misses(table)
-    if correct != "correct":
-        notes.append(f"The column {table.labels[correct]!r} is taken as the score.")
+    notes = _on_names(table)
     if model:
         table[model].check(
             rows["model"] == "", "Name the model, or remove the row if it is a total or a note."
@@ -61,9 +52,15 @@ def read_tabular(source: TableSource, in_folder: bool = False) -> Part:
     return Part(table.source, rows, notes)
 
 
-def _near_misses(table: Table) -> list[str]:
-    missing = [field for field, names in NAMES.items() if not table.find(*names)]
+def _on_names(table: Table) -> list[str]:
+    """Notes on the columns that are read under another name, and on those that may be misspelt."""
+    found = {field: table.find(*names) for field, names in NAMES.items()}
+    missing = [field for field, name in found.items() if not name]
     return [
+        f"The column {table.labels[name]!r} is read as {field}."
+        for field, name in found.items()
+        if name and name != field
+    ] + [
         f"The column {label!r} is not used. If it holds {close[0]}, give it that name."
         for name, label in table.labels.items()
         if name not in HEADER and (close := get_close_matches(name, missing, n=1, cutoff=0.75))
@@ -87,7 +84,7 @@ def _wide(table: Table, shared: pd.DataFrame) -> Part:
         for field, names in NAMES.items():
             if name := next((name for name in names if name in columns), None):
                 column = table[columns[name]]
-                rows[field] = scores(column) if field == "correct" else values(column, name)
+                rows[field] = scores(column, _NOT_A_MODEL) if field == "correct" else values(column, name)
         if "model_response" in columns and "output_tokens" not in rows:
             length = table[columns["model_response"]].text().map(_unlisted).str.len()
             rows["output_tokens"] = length.mask(length == 0) / CHARACTERS_PER_TOKEN
