@@ -11,6 +11,7 @@ from gar.pool import ModelPool
 from gar.queries import Queries
 
 OUTCOMES = ("correct", "output_tokens", "latency_ms", "energy_wh")
+CHARACTERS_PER_TOKEN = 4  # the stand-in where tokens were not counted
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,8 +1,9 @@
 """What is known of a request before it is sent: one at a time, or as columns."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from math import isfinite
 from typing import Any, Self
 
 import numpy as np
@@ -44,6 +45,7 @@ class Queries:
     timestamp: np.ndarray | None = None
     allowed_regions: np.ndarray | None = None  # a tuple of names in each cell
     query_id: np.ndarray | None = None
+    tag_columns: int = 0  # how many of the leading features encode the dataset
 
     @classmethod
     def of(cls, queries: "QueriesLike") -> "Queries":
@@ -62,10 +64,14 @@ class Queries:
                     if name not in columns:
                         columns[name] = [None] * len(rows)
                     columns[name][i] = value
-        return cls(len(rows), **{name: _CONVERT[name](name, cells) for name, cells in columns.items()})
+        converted: dict[str, Any] = {name: _CONVERT[name](name, cells) for name, cells in columns.items()}
+        return cls(len(rows), **converted)
 
     def replace(self, **columns: Any) -> Self:
         return replace(self, **columns)
+
+    def chunks(self, size: int) -> Iterator["Queries"]:
+        return (self[start : start + size] for start in range(0, self.n, size))
 
     def __len__(self) -> int:
         return self.n
@@ -78,7 +84,7 @@ class Queries:
             cells = {name: column[rows] for name, column in columns.items() if name != "query_id"}
             return Query(**{n: c for n, c in cells.items() if not (isinstance(c, float) and np.isnan(c))})
         n = len(range(self.n)[rows] if isinstance(rows, slice) else np.arange(self.n)[rows])
-        return Queries(n, **{name: column[rows] for name, column in columns.items()})
+        return replace(self, n=n, **{name: column[rows] for name, column in columns.items()})
 
     def __repr__(self) -> str:
         known = [name for name in _CONVERT if getattr(self, name) is not None]
@@ -95,7 +101,7 @@ def _features(name: str, cells: list[Any]) -> np.ndarray:
         matrix = np.empty(0)
     if matrix.ndim != 2:
         raise GarError("features has the wrong shape. Give every query one flat array of the same length.")
-    if not np.isfinite(matrix).all():
+    if not isfinite(np.vdot(matrix, matrix)) and not np.isfinite(matrix).all():  # the first is quicker
         row, column = np.argwhere(~np.isfinite(matrix))[0]
         raise GarError(f"Feature {column} of query {row} is NaN or infinite. Fill it in, or drop the query.")
     return matrix

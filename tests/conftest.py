@@ -18,6 +18,12 @@ os.environ.setdefault("GAR_MIRROR", str(ROOT.parent / "shared" / "mirror"))
 os.environ["MPLBACKEND"] = "Agg"
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    os.environ["GAR_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ.setdefault("GAR_DATA_DIR", str(ROOT / "data" / "raw"))
+
+
 @pytest.fixture(scope="session")
 def shared():
     """Third-party sample files, which are not part of the repository."""

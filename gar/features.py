@@ -1,0 +1,172 @@
+"""Features from a prompt's text and its dataset tag, with nothing to download."""
+
+import re
+from collections import Counter
+from functools import cached_property
+from typing import NamedTuple, Self
+from zlib import crc32
+
+import numpy as np
+from scipy import sparse
+
+from gar.errors import GarError
+from gar.log import CHARACTERS_PER_TOKEN
+from gar.queries import Queries, QueriesLike
+
+# Saved routers depend on how text becomes numbers: a change to `_read` needs a new format version.
+BUCKETS = 2**18
+EDGE = 2000  # of a longer prompt, this many characters are read from each end
+# In UTF-8: a word, a number, one character of a script without spaces, or a sign.
+_TOKEN = re.compile(rb"[a-z\x80-\xdf]+|\d+|[\xe0-\xf4][\x80-\xbf]{2,3}|\S")
+_KINDS = (b"0123456789", bytes(range(65, 91)), b"\n", b" ", b".", b",", b"?", b"([{", b"+-*/=^", b"\\$",
+          bytes(range(128, 256)), b"\"'")  # fmt: skip
+_KIND_OF = bytes(next((i for i, kind in enumerate(_KINDS) if b in kind), len(_KINDS)) for b in range(256))
+
+MAX_TERMS = 16_384
+MAX_TAGS = 100
+MAX_ROWS = 20_000  # prompts that the vocabulary and topics are learnt from
+SHAPE_WEIGHT = 0.15  # puts the standardised counts on the scale of the topics
+
+
+class _Text(NamedTuple):
+    """Prompts as hashed words and word pairs (row i has `terms[starts[i]:starts[i + 1]]`), and counts."""
+
+    terms: np.ndarray
+    starts: np.ndarray
+    shape: np.ndarray
+
+
+class TextFeatures:
+    """The dataset tag, the prompt's shape (length, digits, signs) and its topics (TF-IDF, then SVD).
+
+    It sees no outcome and keeps no word, only hashes of terms that two or more prompts share. A query with
+    no tag, or an unseen one, gets the probabilities of the known tags, inferred from its text.
+
+    >>> features = TextFeatures().fit([f"What is {n} + {n}?" for n in range(40)])
+    >>> features.transform("What is 2 + 3?").features.shape
+    (1, 31)
+    """
+
+    def __init__(self, topics: int = 128) -> None:
+        self.topics = topics
+
+    def fit(self, queries: QueriesLike) -> Self:
+        self.fit_transform(queries)
+        return self
+
+    def fit_transform(self, queries: QueriesLike) -> Queries:
+        from sklearn.utils.extmath import randomized_svd
+
+        queries = Queries.of(queries)
+        order = np.random.default_rng(0).permutation(len(queries))
+        sample = queries if len(queries) <= MAX_ROWS else queries[order[:MAX_ROWS]]
+        text = _read(sample)
+        self.reads_text_ = queries.prompt is not None
+        self.centre_, spread = text.shape.mean(axis=0), text.shape.std(axis=0)
+        self.scale_ = np.divide(SHAPE_WEIGHT, spread, out=np.zeros_like(spread), where=spread > 1e-9)
+
+        prompts_with = np.bincount(text.terms, minlength=BUCKETS)
+        shared = np.flatnonzero(prompts_with >= 2)
+        self.terms_ = np.sort(shared[np.argsort(-prompts_with[shared], kind="stable")[:MAX_TERMS]])
+        self.idf_ = (1 + np.log(len(sample) / prompts_with[self.terms_])).astype(np.float32)
+        vars(self).pop("_lookup", None)
+        # Few prompts support few topics: with more, a topic would be one prompt.
+        topics = min(self.topics, len(sample) // 10, len(self.terms_))
+        self.basis_ = np.zeros((len(self.terms_) + 1, topics), dtype=np.float32)
+        if topics:
+            self.basis_[:] = randomized_svd(self._tfidf(text), topics, n_iter=2, random_state=0)[2].T
+
+        described = self._describe(text)
+        self._fit_tags(described, sample.dataset)
+        return self._tagged(queries, described) if sample is queries else self.transform(queries)
+
+    def transform(self, queries: QueriesLike) -> Queries:
+        """The same queries, with `features` filled in."""
+        queries = Queries.of(queries)
+        if not hasattr(self, "basis_"):
+            raise GarError("TextFeatures is not fitted. Call fit(queries) first.")
+        if self.reads_text_ and queries.prompt is None:
+            raise GarError("This router was fitted on prompts, and the query has none. Give its prompt.")
+        if len(queries) <= MAX_ROWS:
+            return self._tagged(queries, self._describe(_read(queries)))
+        return self._tagged(queries, np.vstack([self._describe(_read(q)) for q in queries.chunks(MAX_ROWS)]))
+
+    @cached_property
+    def _lookup(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each bucket's column and weight. Unknown terms share a last column of weight 0."""
+        columns = np.full(BUCKETS, len(self.terms_), dtype=np.int32)
+        columns[self.terms_] = np.arange(len(self.terms_))
+        return columns, np.append(self.idf_, np.float32(0))
+
+    def _tfidf(self, text: _Text) -> sparse.csr_array:
+        column_of, idf = self._lookup
+        columns = column_of[text.terms]
+        weights = idf[columns]
+        norms = np.sqrt(np.add.reduceat(weights * weights, text.starts[:-1]))
+        weights /= np.maximum(norms, 1).repeat(text.starts[1:] - text.starts[:-1])
+        return sparse.csr_array((weights, columns, text.starts), shape=(len(text.shape), len(idf)))
+
+    def _describe(self, text: _Text) -> np.ndarray:
+        shape = ((text.shape - self.centre_) * self.scale_).clip(-6 * SHAPE_WEIGHT, 6 * SHAPE_WEIGHT)
+        return np.concatenate([shape, self._tfidf(text) @ self.basis_], axis=1)
+
+    def _fit_tags(self, described: np.ndarray, dataset: np.ndarray | None) -> None:
+        """Linear discriminant analysis, with a ridge so that constant columns do no harm."""
+        counts = Counter(tag for tag in ([] if dataset is None else dataset) if tag is not None)
+        self.tags_ = sorted(tag for tag, count in counts.most_common(MAX_TAGS) if count >= 3)
+        self.tag_weights_, self.tag_bias_ = np.zeros((described.shape[1], 0)), np.zeros(0)
+        if dataset is not None and self.tags_:
+            groups = [described[dataset == tag] for tag in self.tags_]
+            means = np.array([group.mean(axis=0) for group in groups])
+            within = np.vstack([group - mean for group, mean in zip(groups, means, strict=True)])
+            covariance = within.T @ within / len(within)
+            covariance += np.eye(len(covariance)) * (0.1 * covariance.diagonal().mean() + 1e-6)
+            self.tag_weights_ = np.linalg.solve(covariance, means.T)
+            self.tag_bias_ = np.log([len(g) for g in groups]) - (means.T * self.tag_weights_).sum(axis=0) / 2
+
+    def _tagged(self, queries: Queries, described: np.ndarray) -> Queries:
+        if not self.tags_:
+            return queries.replace(features=described, tag_columns=0)
+        logits = described @ self.tag_weights_ + self.tag_bias_
+        tags = np.exp(logits - logits.max(axis=1, keepdims=True))
+        tags /= tags.sum(axis=1, keepdims=True)
+        if queries.dataset is not None:
+            column = {tag.casefold(): i for i, tag in enumerate(self.tags_)}
+            column |= {tag: i for i, tag in enumerate(self.tags_)}
+            given = np.array(
+                [column.get(t, column.get(t.casefold(), -1)) if t else -1 for t in queries.dataset]
+            )
+            tags = np.where(given[:, None] < 0, tags, given[:, None] == np.arange(len(self.tags_)))
+        features = np.concatenate([tags, described], axis=1)
+        return queries.replace(features=features, tag_columns=len(self.tags_))
+
+
+def _read(queries: Queries) -> _Text:
+    hashes: list[int] = []
+    sizes, lengths, kinds = [], [], []
+    for prompt in [""] * len(queries) if queries.prompt is None else queries.prompt:
+        prompt = (prompt or "").replace("\r\n", "\n").strip()
+        raw = (prompt if len(prompt) <= 2 * EDGE else prompt[:EDGE] + prompt[-EDGE:]).encode(errors="replace")
+        tokens = _TOKEN.findall(raw.lower())
+        hashes.append(0)  # marks the start, so that no row is empty
+        hashes.extend(map(crc32, tokens))
+        sizes.append(len(tokens) + 1)
+        first_line = len(prompt.partition("\n")[0])
+        lengths.append((len(prompt), first_line, len(prompt) - first_line))
+        kinds.append(np.bincount(np.frombuffer(raw.translate(_KIND_OF), np.uint8), minlength=len(_KINDS) + 1))
+
+    words = np.array(hashes, dtype=np.int64)
+    rows = np.arange(len(sizes)).repeat(sizes) * BUCKETS
+    pairs = np.where(words[1:], (words[1:] * 31 + words[:-1] * 1_000_003) >> 3, 0)
+    keys = np.concatenate([rows + words % BUCKETS, rows[1:] + pairs % BUCKETS])
+    keys.sort()
+    keys = keys[np.concatenate([[True], keys[1:] != keys[:-1]])]
+    starts = keys.searchsorted(np.arange(len(sizes) + 1) * BUCKETS).astype(np.int32)
+
+    length, count = np.array(lengths, dtype=float), np.array(kinds, dtype=float)
+    if queries.prompt is None and queries.input_tokens is not None:
+        length[:, 0] = np.nan_to_num(queries.input_tokens) * CHARACTERS_PER_TOKEN
+    share = np.sqrt(count[:, :-1] / (count.sum(axis=1, keepdims=True) + 1))
+    return _Text(
+        keys % BUCKETS, starts, np.concatenate([np.log1p(length), np.log1p(count[:, :-1]), share], 1)
+    )

@@ -1,0 +1,75 @@
+"""The searches for accuracy floors: one for all queries, or GAR-Target's one for each dataset."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from gar.policies import Policy
+from gar.replay import Workload
+
+STEPS = 12
+SCAN = np.linspace(0, 1, 41).tolist()
+MIN_QUERIES = 20  # a smaller dataset gets the pooled floor
+
+
+class Step(NamedTuple):
+    low: float
+    high: float
+    tau: float
+    accuracy: float
+
+
+class Search(NamedTuple):
+    tau: float
+    accuracy: float
+    aim: float
+    path: list[Step]
+
+    @property
+    def reached(self) -> bool:
+        return self.accuracy >= self.aim - 1e-12
+
+
+def accuracy_at(workload: Workload, policy: Policy, tau: float) -> float:
+    return float(workload.replay(replace(policy, tau=tau)).correct.mean())
+
+
+def best_reachable(workload: Workload, policy: Policy) -> tuple[float, float]:
+    """The lowest floor with the best accuracy that any floor gives, and that accuracy."""
+    accuracies = [accuracy_at(workload, policy, tau) for tau in SCAN]
+    return SCAN[int(np.argmax(accuracies))], max(accuracies)
+
+
+def search_floor(workload: Workload, policy: Policy, aim: float) -> Search:
+    """Bisect for a low floor that reaches `aim`. If none does, give the floor that comes nearest.
+
+    Accuracy need not rise with the floor, so the top of the bracket is always a floor seen to reach the aim.
+    """
+    low, (high, reached), path = 0.0, best_reachable(workload, policy), []
+    if (at_zero := accuracy_at(workload, policy, 0.0)) >= aim:
+        return Search(0.0, at_zero, aim, [Step(low, high, 0.0, at_zero)])
+    for _ in range(STEPS if reached >= aim else 0):
+        tau = (low + high) / 2
+        path.append(Step(low, high, tau, accuracy := accuracy_at(workload, policy, tau)))
+        if accuracy >= aim:
+            high, reached = tau, accuracy
+        else:
+            low = tau
+    return Search(high, reached, aim, path)
+
+
+def search_floors(workload: Workload, policy: Policy, target: float) -> tuple[dict[str, Search], Search]:
+    """A search for each dataset and a pooled one. Each aims at the same share of its best accuracy.
+
+    That share is the macro-accuracy `target` over the mean of the datasets' best accuracies.
+    """
+    parts = {tag: workload[workload.dataset == tag] for tag in sorted(set(workload.dataset))}
+    best = {tag: best_reachable(part, policy)[1] for tag, part in parts.items()}
+    share = target / max(float(np.mean(list(best.values()))), 1e-12)
+    searches = {
+        tag: search_floor(part, policy, share * best[tag])
+        for tag, part in parts.items()
+        if len(part) >= MIN_QUERIES
+    }
+    return searches, search_floor(workload, policy, share * best_reachable(workload, policy)[1])

@@ -1,0 +1,121 @@
+"""What runs achieved, as tables with bootstrap intervals."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from gar.replay import Run
+
+RESAMPLES = 1000
+MAX_GROUPS = 2000
+OVERRUN = 0.05  # a window counts as over budget when it is more than this share over
+
+
+def macro_accuracy(correct: np.ndarray, dataset: np.ndarray) -> float:
+    """The mean of the datasets' accuracies.
+
+    >>> macro_accuracy(np.array([1, 1, 1, 0]), np.array(["a", "a", "a", "b"]))
+    0.5
+    """
+    return float(pd.Series(correct).groupby(dataset).mean().mean())
+
+
+class Bootstrap:
+    """Resamples of n requests. The same resamples serve every run, so differences between runs are paired.
+
+    A long workload is dealt at random into groups, and those are resampled, which costs the same at any n.
+    """
+
+    def __init__(self, n: int, resamples: int = RESAMPLES, seed: int = 0) -> None:
+        rng, groups = np.random.default_rng(seed), min(n, MAX_GROUPS)
+        self._deal = sparse.csr_array((np.ones(n), (rng.permutation(n) % groups, np.arange(n))))
+        draws = rng.multinomial(groups, np.full(groups, 1 / groups), size=resamples)
+        self._weights = np.vstack([np.ones(groups), draws])
+
+    def sums(self, values: np.ndarray | sparse.sparray) -> np.ndarray:
+        """Column sums: the first row for the data as it is, then a row for each resample."""
+        return self._weights @ (self._deal @ values)
+
+    def means(self, values: np.ndarray) -> np.ndarray:
+        return (self.sums(values).T / self.sums(np.ones(len(values)))).T
+
+
+def interval(name: str, draws: np.ndarray) -> dict[str, float]:
+    """An estimate (the first draw) and its 95% interval (from the rest), as three columns."""
+    low, high = np.quantile(draws[1:], [0.025, 0.975], method="inverted_cdf")
+    return {name: float(draws[0]), f"{name}_low": float(low), f"{name}_high": float(high)}
+
+
+def summarise(runs: Mapping[str, Run], baseline: Run, latency_ms: float | None = None) -> pd.DataFrame:
+    """A row for each run of one workload. Each column X has its 95% interval in X_low and X_high.
+
+    `saving` and `accuracy_change` are against `baseline`. `in_time` is the share of requests that really
+    met `latency_ms`; `violations` is the share that the router itself flagged.
+    """
+    n, bootstrap = len(baseline), Bootstrap(len(baseline))
+    tags = sparse.csr_array((np.ones(n), (np.arange(n), pd.factorize(baseline.dataset)[0])))
+    sizes = bootstrap.sums(tags)
+    base_accuracy, base_carbon = bootstrap.means(baseline.correct), bootstrap.means(baseline.carbon_g)
+    # In a resample, the number of requests below the p95 is binomial, so its rank can be drawn directly.
+    ranks = np.r_[np.ceil(0.95 * n), np.random.default_rng(0).binomial(n, 0.95, RESAMPLES) + 1].clip(1, n)
+
+    rows = {}
+    for name, run in runs.items():
+        accuracy, carbon = bootstrap.means(run.correct), bootstrap.means(run.carbon_g)
+        with np.errstate(invalid="ignore", divide="ignore"):  # a resample can miss a small dataset
+            macro = np.nanmean(bootstrap.sums(tags * run.correct[:, None]) / sizes, axis=1)
+            saving = 1 - carbon / base_carbon
+        draws = {
+            "macro_accuracy": macro,
+            "accuracy": accuracy,
+            "accuracy_change": accuracy - base_accuracy,
+            "carbon_g": carbon,
+            "saving": saving,
+            "latency_mean_ms": bootstrap.means(run.latency_ms),
+            "latency_p95_ms": np.sort(run.latency_ms)[ranks.astype(int) - 1],
+            "in_time": bootstrap.means(
+                np.full(n, np.nan) if latency_ms is None else run.latency_ms <= latency_ms
+            ),
+            "violations": bootstrap.means(run.violated),
+        }
+        rows[name] = {
+            key: value for metric in draws for key, value in interval(metric, draws[metric]).items()
+        }
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("policy")
+
+
+def by_dataset(runs: Mapping[str, Run]) -> pd.DataFrame:
+    """Accuracy and carbon, with intervals, for each run and dataset."""
+    rows, dataset = [], next(iter(runs.values())).dataset
+    for tag in sorted(set(dataset)):
+        part = dataset == tag
+        bootstrap = Bootstrap(int(part.sum()))
+        for name, run in runs.items():
+            accuracy = interval("accuracy", bootstrap.means(run.correct[part]))
+            carbon = interval("carbon_g", bootstrap.means(run.carbon_g[part]))
+            rows.append({"policy": name, "dataset": tag, "requests": int(part.sum())} | accuracy | carbon)
+    return pd.DataFrame(rows)
+
+
+def traffic(runs: Mapping[str, Run], by: str = "model") -> pd.DataFrame:
+    """Each run's share of requests, with its interval, for each `model` or each `region`."""
+    rows, bootstrap = [], Bootstrap(len(next(iter(runs.values()))))
+    for name, run in runs.items():
+        labels = [item.name if by == "model" else item.region for item in run.choices.items]
+        for label in dict.fromkeys(labels):
+            picked = (np.array(labels) == label)[run.choice]
+            rows.append({"policy": name, by: label} | interval("share", bootstrap.means(picked)))
+    return pd.DataFrame(rows)
+
+
+def rolling_carbon_g(run: Run, window: int) -> np.ndarray:
+    """The mean carbon of the last `window` requests, after each request. NaN until there are that many."""
+    return pd.Series(run.carbon_g).rolling(window).mean().to_numpy()
+
+
+def windows_over(run: Run, budget_g: float, window: int) -> float:
+    """The share of all windows of that length that ran more than 5% over the budget."""
+    means = rolling_carbon_g(run, min(window, len(run)))
+    return float((means[~np.isnan(means)] > (1 + OVERRUN) * budget_g).mean())

@@ -1,0 +1,130 @@
+"""Replay: a policy picks from the estimates, and is scored on what really happened."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from gar.carbon import LinearCarbonEstimator
+from gar.choices import Choices, Estimates
+from gar.dispatch import Dispatcher, Picks
+from gar.errors import GarError
+from gar.forecast import Forecast
+from gar.log import Log
+from gar.policies import Policy
+
+if TYPE_CHECKING:
+    from gar.router import GARRouter
+
+
+@dataclass(frozen=True)
+class Run:
+    """What one router did with a workload. Each array has an entry for each request, in order."""
+
+    choices: Choices
+    choice: np.ndarray
+    correct: np.ndarray
+    carbon_g: np.ndarray
+    energy_wh: np.ndarray  # at the meter, so with the PUE
+    latency_ms: np.ndarray
+    violated: np.ndarray
+    price: np.ndarray
+    dataset: np.ndarray
+
+    @property
+    def model(self) -> np.ndarray:
+        return np.array(self.choices.pool.names, dtype=object)[self.choices.model[self.choice]]
+
+    @property
+    def region(self) -> np.ndarray:
+        return np.array([item.region for item in self.choices.items], dtype=object)[self.choice]
+
+    def __len__(self) -> int:
+        return len(self.choice)
+
+    def __repr__(self) -> str:
+        accuracy, carbon = self.correct.mean(), self.carbon_g.mean()
+        return f"Run({len(self):,} requests, accuracy {accuracy:.3f}, {carbon:.3g} g CO2e a request)"
+
+
+@dataclass(frozen=True)
+class Workload:
+    """Estimates, which a policy sees, beside outcomes, which it does not. All are (queries, choices).
+
+    Predicting is the slow part, so a sweep builds one workload and replays many policies on it.
+    """
+
+    estimates: Estimates
+    correct: np.ndarray
+    carbon_g: np.ndarray
+    energy_wh: np.ndarray
+    latency_ms: np.ndarray
+    dataset: np.ndarray  # (queries,): the tag to report under, whether or not the router saw it
+
+    @classmethod
+    def of(cls, log: Log, forecast: Forecast, choices: Choices) -> Self:
+        """For a log in the pool's order, with every model's mark and energy for every query."""
+        tags = log.queries.dataset
+        return cls(
+            choices.estimates(forecast, log.queries),
+            choices.spread(log.correct),
+            choices.spread(log.energy_wh) * choices.grams_per_wh(log.queries.timestamp),
+            choices.spread(log.energy_wh) * choices.pue,
+            choices.latency_ms(log.latency_ms),
+            np.full(len(log), "all", dtype=object) if tags is None else np.where(tags, tags, "untagged"),
+        )
+
+    @property
+    def choices(self) -> Choices:
+        return self.estimates.choices
+
+    def replay(self, policy: Policy) -> Run:
+        """Run a policy from a fresh start."""
+        return self.score(Dispatcher(policy, self.choices).decide(self.estimates, self.carbon_g))
+
+    def score(self, picks: Picks | np.ndarray) -> Run:
+        """The outcomes of picks, or of a plain array of choices, however they were made."""
+        n = len(self)
+        choice, violated, price = picks if isinstance(picks, Picks) else (picks, np.zeros(n, bool), np.nan)
+        cells = np.arange(n) * len(self.choices) + choice
+        correct, carbon, energy, latency = (outcome.take(cells) for outcome in self._outcomes)
+        prices = np.broadcast_to(price, n)
+        return Run(self.choices, choice, correct, carbon, energy, latency, violated, prices, self.dataset)
+
+    def believing(self, **estimates: Any) -> Self:
+        """The same outcomes, with other estimates: for ablations and stress tests."""
+        return replace(self, estimates=self.estimates.replace(**estimates))
+
+    @property
+    def _outcomes(self) -> tuple[np.ndarray, ...]:
+        return self.correct, self.carbon_g, self.energy_wh, self.latency_ms
+
+    def __post_init__(self) -> None:
+        for name in ("correct", "carbon_g", "energy_wh", "latency_ms"):  # `take` would copy any other layout
+            object.__setattr__(self, name, np.ascontiguousarray(getattr(self, name)))
+
+    def __len__(self) -> int:
+        return len(self.correct)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> Self:
+        correct, carbon, energy, latency = (outcome[rows] for outcome in self._outcomes)
+        return type(self)(self.estimates[rows], correct, carbon, energy, latency, self.dataset[rows])
+
+    def __repr__(self) -> str:
+        return f"Workload({len(self):,} requests, {len(self.choices)} choices)"
+
+
+def replay(router: "GARRouter", log: Log) -> Run:
+    """Score a router on a log that it was not fitted on, in the log's order. The router is left as it was.
+
+    Every query needs every model's mark and token count: `gar.standins.prepare` fills in what it can.
+    """
+    log = log.in_order_of(router.pool)
+    modelled = LinearCarbonEstimator().energy_wh(router.pool, log.queries, log.output_tokens)
+    log = log.replace(energy_wh=np.where(np.isnan(log.energy_wh), modelled, log.energy_wh))
+    if np.isnan(log.correct).any() or np.isnan(log.energy_wh).any():
+        raise GarError(
+            f"{log.source} lacks some marks or token counts, so a pick might have no score. "
+            "Replay log[log.complete], after gar.standins.prepare if tokens are missing."
+        )
+    return Workload.of(log, router.forecaster.predict(log.queries), router.choices).replay(router.policy)
