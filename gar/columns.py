@@ -60,7 +60,10 @@ class Column:
         cells = self.cells
         if not isinstance(cells.dtype, pd.StringDtype):
             cells = pd.Series([_spell(cell) for cell in cells.tolist()], cells.index, dtype="str")
-        return cells.fillna("").astype("str").str.strip()
+        cells = (cells.fillna("") if cells.hasnans else cells).astype("str")
+        # Prompts are most of a log's memory, so they are copied only if there is space to strip.
+        pieces = (cells.iloc[start : start + 10_000] for start in range(0, len(cells), 10_000))
+        return cells if all(piece.str.strip().equals(piece) for piece in pieces) else cells.str.strip()
 
     def numbers(
         self, unit: str = "", words: Mapping[str, float] | None = None, whole: bool = False
