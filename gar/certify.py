@@ -62,7 +62,7 @@ class Promise:
 
 
 def certify(evidence: Evidence, settings: GarSettings) -> Certificate:
-    """Raise the price until the target can no longer be shown, for requests with and without tags and times."""
+    """Raise the price until the target cannot be shown, for requests with or without tags and times."""
     log = evidence.log
     workloads = [
         evidence.workload(settings, tags, hourly)

@@ -23,7 +23,7 @@ class Unavailable(GarError):
 def checksums() -> dict[str, str]:
     """OWNER/REPO/COMMIT/PATH of each file, with its hash."""
     lines = Path(__file__).with_name("checksums.txt").read_text().splitlines()
-    return {path: digest for path, digest in map(str.split, lines)}
+    return dict(map(str.split, lines))
 
 
 def fetch(ending: str) -> Path:

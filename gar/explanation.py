@@ -31,8 +31,8 @@ class Explanation:
     candidates: list[Candidate]
 
     @classmethod
-    def of(cls, policy: Policy, e: Estimates, pick: int, violated: bool, price: float, tolled: bool) -> Self:
-        """For the one request in `e`. `price` is lambda as it met it; `tolled` is whether regions have caps."""
+    def of(cls, policy: Policy, e: Estimates, pick: int, violated: bool, price: float, capped: bool) -> Self:
+        """For the one request in `e`. `price` is lambda as it met it, and `capped` says if regions are."""
         offer, feasible = policy.offer(e), policy.feasible(e)
         values = (offer.gain - price * offer.cost)[0].tolist()
         limits = [(reason, met[0].tolist()) for reason, met in policy.limits(e)]
@@ -44,7 +44,7 @@ class Explanation:
             if failed or values[choice] == -np.inf:
                 return failed or policy.not_shortlisted
             if values[choice] > values[pick] + 1e-12:
-                return "its region is at its cap" if tolled else "does not fit in the budget just now"
+                return "its region is at its cap" if capped else "does not fit in the budget just now"
             return policy.loses_by if values[choice] < values[pick] - 1e-12 else "tied, and is no faster"
 
         rows = zip(
@@ -61,11 +61,11 @@ class Explanation:
             )
             why = f"it has {policy.wins_by}{among}"
         elif feasible is not None and not feasible.any():
-            why = f"no choice meets every limit, so it falls back to {policy.falls_back_to}. That is a violation"
+            why = f"no choice meets every limit, a violation, so it takes {policy.falls_back_to}"
         elif offer.violated[0]:
-            why = f"every feasible choice is {policy.not_shortlisted}, so that is set aside. That is a violation"
+            why = f"every feasible choice is {policy.not_shortlisted}, a violation, so that is set aside"
         else:
-            why = "every choice that qualifies is in a region at its cap. That is a violation"
+            why = "every choice that qualifies is in a region at its cap, a violation"
         return cls(f"{won}: {why}.", candidates)
 
     def to_frame(self) -> "pd.DataFrame":

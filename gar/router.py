@@ -136,8 +136,8 @@ class GARRouter:
     def explain(self, query: Query | str | Decision, **known: Any) -> Explanation:
         """Each choice's accuracy, latency and carbon, and why it lost. This spends nothing of a budget."""
         d = query if isinstance(query, Decision) else self.decide(query, charge=False, **known)
-        tolled = self.dispatcher.caps is not None
-        return Explanation.of(self.policy, d.estimates, d.choice, d.violated, d.price, tolled)
+        capped = self.dispatcher.caps is not None
+        return Explanation.of(self.policy, d.estimates, d.choice, d.violated, d.price, capped)
 
     def feedback(self, receipt: Receipt, output_tokens: float, input_tokens: float | None = None) -> float:
         """Report a request's real size, once. Gives its carbon in grams, which now counts in the budget."""
@@ -201,9 +201,7 @@ def _one(query: Query | str, known: dict[str, Any]) -> Queries:
     if isinstance(query, str):
         return Queries.of(Query(prompt=query, **known))
     if not isinstance(query, Query):
-        raise GarError(
-            f"Give one prompt or one gar.Query, not a {type(query).__name__}. For many: route_many."
-        )
+        raise GarError(f"Give a prompt or gar.Query, not {type(query).__name__}. For many: route_many.")
     return Queries.of(replace(query, **known) if known else query)
 
 

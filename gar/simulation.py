@@ -24,7 +24,12 @@ TASKS = {
     "arc": ("Answer the science question on", 1.85, 7),
 }
 # From the plainest subjects to the most abstruse.
-WORDS = ["apples", "cats", "toys", "rain", "shoes", "bread", "games", "trees", "buses", "songs", "money", "maps", "farms", "rivers", "trains", "weather", "markets", "engines", "planets", "fossils", "circuits", "vaccines", "treaties", "glaciers", "enzymes", "tariffs", "isotopes", "matrices", "genomes", "torts", "entropy", "integrals", "tensors", "quarks", "topology", "eigenvalues"]
+WORDS = (
+    "apples", "cats", "toys", "rain", "shoes", "bread", "games", "trees", "buses", "songs", "money",
+    "maps", "farms", "rivers", "trains", "weather", "markets", "engines", "planets", "fossils",
+    "circuits", "vaccines", "treaties", "glaciers", "enzymes", "tariffs", "isotopes", "matrices",
+    "genomes", "torts", "entropy", "integrals", "tensors", "quarks", "topology", "eigenvalues",
+)  # fmt: skip
 
 
 def simulate_log(pool: ModelPool, per_task: int = 1200, seed: int = 0) -> Log:

@@ -55,7 +55,7 @@ def fit(
     `recipe` says otherwise. `router.notes` lists every stand-in and default that was used.
     """
     if not isinstance(log, Log) or not isinstance(pool, ModelPool):
-        raise GarError("gar.fit takes a log and a pool: gar.read_log(...) and gar.ModelPool.from_file(...).")
+        raise GarError("gar.fit takes gar.read_log(...) and gar.ModelPool.from_file(...).")
     settings, grid = as_settings(settings, **options), as_grid(grid)
     recipe = recipe or recipe_for(settings)
     log, pool = prepare(log, pool, grid, settings.seed)
