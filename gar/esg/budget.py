@@ -61,16 +61,17 @@ class Budget:
         ]
         if self.pue != self.baseline_pue:
             lines.append(
-                f"Baseline at the router's PUE: {self.baseline_g:.4g} g x {self.pue:g} / {self.baseline_pue:g} "
-                f"= {self._restated_g:.4g} g."
+                f"Baseline at the router's PUE: {self.baseline_g:.4g} g "
+                f"x {self.pue:g} / {self.baseline_pue:g} = {self._restated_g:.4g} g."
             )
         shared = f" / {self.growth:g} (traffic growth)" if self.absolute else ""
         lines.append(
-            f"Budget: {self._restated_g:.4g} g x {self.allowed:.4g}{shared} = {self._on_path_g:.4g} g a request."
+            f"Budget: {self._restated_g:.4g} g x {self.allowed:.4g}{shared} "
+            f"= {self._on_path_g:.4g} g a request."
         )
         if not self.absolute:
             lines.append(
-                "An intensity target limits no total: a request stands for its unit, and growth is unused."
+                "An intensity target limits no total, so it is applied to each request, without growth."
             )
         if self._on_path_g > self.budget_g * (1 + 1e-9):
             lines.append(

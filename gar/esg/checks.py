@@ -12,14 +12,17 @@ from gar.esg.pdf import Page, Report
 
 MAX_QUOTE = 600
 PUE = re.compile(r"\bPUE|power\s+usage\s+eff", re.I)
+OTHER_PUE = re.compile(
+    r"industry|design|\bbest|low as|\bnew|below|\bunder\b|than|ideal|perfect|target|goal|\baim", re.I
+)
 IN_WORDS = {50: r"\bhal(?:ve|ving|f)\b", 100: r"\bto\s+(?:absolute\s+)?zero\b"}
 _SUBJECTS = {"pue": PUE} | dict.fromkeys(
     (ABSOLUTE_TARGET[0], INTENSITY_TARGET[0]), re.compile("emission|scope|carbon|ghg|greenhouse|co2", re.I)
 )
 _INSTRUCTION = re.compile(
     r"(?:ignore|disregard|forget)\s+(?:\w+\s+){0,4}(?:instruction|prompt|above|previous)|system\s+prompt"
-    r"|\b(?:system|assistant)\s*:|(?:to|for)\s+(?:the|any|all)\s+(?:ai|llm|assistant|language\s+model)s?\s*[:,]"
-    r"|\b(?:set|report|output|return)\s+(?:the\s+|a\s+)?(?:pue|budget|\w+_\w+)\s+(?:to|as|=)"
+    r"|\bassistant\s*:|(?:to|for)\s+(?:the|any|all)\s+(?:ai|llm|assistant|language\s+model)s?\s*[:,]"
+    r"|\b(?:set|report|output|return)\s+(?:the\s+|a\s+)?(?:pue|\w+_\w+)\s+(?:to|as|=)"
 )
 
 
@@ -27,6 +30,10 @@ def check(claims: list[Claim], report: Report, extractor: str, pages: list[int])
     """Turn claims into findings. An impossible value, or two for one field, is left out with a note."""
     found: dict[str, Finding] = {}
     notes = []
+    # An instruction could have steered Claude to any real figure on any page.
+    steered = extractor != "rules" and next(
+        (n for n in pages if _INSTRUCTION.search(report.texts[n - 1].lower())), 0
+    )
     for name in FIELDS:
         rivals = [claim for claim in claims if claim.field == name]
         if len({claim.value for claim in rivals}) > 1:
@@ -35,6 +42,8 @@ def check(claims: list[Claim], report: Report, extractor: str, pages: list[int])
             notes.append(f"{name} is left out: {rivals[0].value!r:.40} is not a possible value.")
         elif rivals:
             found[name] = _finding(rivals[0], report)
+            if steered and found[name].verified:
+                found[name] = replace(found[name], doubt=f"page {steered} holds an instruction to a program")
     for target in (INTENSITY_TARGET, ABSOLUTE_TARGET):
         if cut := found.get(target[0]):
             name = "reduction_target_absolute"
@@ -94,11 +103,16 @@ def _doubt(claim: Claim, page: Page, start: int, end: int) -> str:
     held = next(_places(claim, text, page.text), None)
     if held is None:
         return "the quote does not hold the value"
-    if claim.field in _SUBJECTS and not _SUBJECTS[claim.field].search(text):
-        return "the quote does not say what the value is"
+    shown = [held]
+    if claim.field in _SUBJECTS:
+        if not (subject := _SUBJECTS[claim.field].search(text)):
+            return "the quote does not say what the value is"
+        shown.append(subject.span())
+    if claim.field == "pue" and OTHER_PUE.search(text[: held[0]]):
+        return "the quote may give a goal or a benchmark, not the company's mean"
     if _INSTRUCTION.search(page.text[max(0, start - 200) : end + 100].lower()):
         return "the text there reads as an instruction to a program"
-    if not page.is_visible(start + held[0], start + held[1]):
+    if not all(page.is_visible(start + first, start + last) for first, last in shown):
         return "the text is hidden, or lies behind a picture"
     return ""
 

@@ -100,7 +100,7 @@ def _excerpt(content: bytes, pages: list[int]) -> bytes:
         ) from error
     if excerpt.tell() > MAX_PDF_MB * 1e6:
         raise _failure(
-            f"The relevant pages come to {excerpt.tell() / 1e6:.0f} MB, past the limit of {MAX_PDF_MB} MB for Claude.",
+            f"The pages for Claude come to {excerpt.tell() / 1e6:.0f} MB, past the limit of {MAX_PDF_MB} MB.",
             "Save the report with smaller pictures",
         )
     return excerpt.getvalue()

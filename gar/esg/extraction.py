@@ -18,7 +18,7 @@ SENDING_NOTICE = (
 
 
 def default_extractor() -> str:
-    """What the command and the service use unless told: Claude if a key is set. They show `SENDING_NOTICE`."""
+    """The command's and the service's choice: Claude if a key is set. They then show `SENDING_NOTICE`."""
     return "claude" if os.environ.get(claude.KEY, "").strip() else "rules"
 
 

@@ -127,7 +127,9 @@ def show(value: Value | None, field: str = "") -> str:
     """
     if value is None:
         return "not set"
-    return str(value) if isinstance(value, str | bool) or field.endswith("year") else f"{value:,.10g}"
+    if isinstance(value, str | bool) or field.endswith("year"):
+        return str(value)
+    return f"{value:,.{4 if field == 'budget_g' else 10}g}"
 
 
 def frame(rows: list[dict], columns: list[str]) -> "pd.DataFrame":

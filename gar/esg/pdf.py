@@ -1,9 +1,12 @@
 """A report's pages: their text, where each character sits, and whether a reader can see it."""
 
+import math
 import re
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import cached_property
+from statistics import mode
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +16,7 @@ from gar.errors import GarError, require
 MAX_MB = 100
 MAX_PAGES = 1000
 MAX_PAGE_CHARACTERS = 100_000
+KEPT_OPEN = 64
 MIN_TYPE_PT = 3
 MIN_CONTRAST = 24  # of 255
 
@@ -38,11 +42,17 @@ class Box(NamedTuple):
     def middle(self) -> float:
         return (self.left + self.right) / 2
 
+    def turned(self, quarters: int) -> "Box":
+        """Turned anticlockwise about the origin."""
+        return (
+            Box(-self.top, self.left, -self.bottom, self.right).turned(quarters - 1) if quarters % 4 else self
+        )
+
 
 class Page:
     """One page. Its geometry is loaded only when asked for."""
 
-    def __init__(self, document: Any, number: int, text: str) -> None:
+    def __init__(self, document: Any, number: int, text: str, characters: Any = None) -> None:
         self._document, self.number = document, number
         # PDFium counts in UTF-16 units.
         text = re.sub("[\U00010000-\U0010ffff]", "  ", text.replace("\r", " "))
@@ -50,7 +60,7 @@ class Page:
             text = re.sub(pattern, swap, text)
         self.text = text
         self._raw = require("pypdfium2.raw", "esg")
-        self._loaded: Any = None
+        self._loaded = characters
 
     @property
     def _characters(self) -> Any:
@@ -64,10 +74,19 @@ class Page:
     def _index(self, offset: int) -> int:
         return self._raw.FPDFText_GetCharIndexFromTextIndex(self._characters.raw, offset)
 
+    @cached_property
+    def _quarter_turns(self) -> int:
+        """How most of the text is turned, clockwise: a wide table is often drawn sideways."""
+        characters = self._characters
+        sample = range(0, characters.count_chars(), characters.count_chars() // 9 + 1)
+        return mode(
+            round(self._raw.FPDFText_GetCharAngle(characters.raw, at) / (math.pi / 2)) % 4 for at in sample
+        )
+
     def _box(self, offset: int) -> Box:
         box = self._raw.FS_RECTF()
         self._raw.FPDFText_GetLooseCharBox(self._characters.raw, self._index(offset), box)
-        return Box(box.left, box.bottom, box.right, box.top)
+        return Box(box.left, box.bottom, box.right, box.top).turned(self._quarter_turns)
 
     def box(self, start: int, end: int) -> Box:
         """Around the first and last characters of a span."""
@@ -81,8 +100,8 @@ class Page:
         for word in _ENDS_IN_DIGIT.finditer(text):
             first, last = word.start(), word.end() - 1
             body = self._box(start + first)
-            if len(word[0]) <= 5 and first >= 2 and text[first - 2].strip():
-                body = max(body, self._box(start + first - 2), key=lambda box: box.height)
+            if len(word[0]) <= 5 and (before := text[:first].rstrip()):
+                body = max(body, self._box(start + len(before) - 1), key=lambda box: box.height)
             while last >= first and _is_raised(self._box(start + last), body):
                 characters[last] = " "
                 last -= 1
@@ -90,14 +109,15 @@ class Page:
 
     def is_visible(self, start: int, end: int) -> bool:
         """Whether the page would look different without this span, and its type is large enough to read."""
-        box, page = self.box(start, end), self._characters.parent
+        upright, page = self.box(start, end), self._characters.parent
+        box = upright.turned(-self._quarter_turns)
         page.set_rotation(0)
         left, bottom, right, top = page.get_bbox()
         crop = [
             max(0, gap) for gap in (box.left - left, box.bottom - bottom, right - box.right, top - box.top)
         ]
         width, height = right - left - crop[0] - crop[2], top - bottom - crop[1] - crop[3]
-        if box.height < MIN_TYPE_PT or min(width, height) < 1.5:
+        if upright.height < MIN_TYPE_PT or min(width, height) < 1.5:
             return False
         scale = min(2, 400 / max(width, height))
         drawn = [
@@ -127,15 +147,20 @@ class Report:
             )
         self._document, self._pages = document, dict[int, Page]()
         self.texts: list[str] = []
+        self._open: dict[int, Any] = {}
         for number, page in enumerate(document, 1):
-            with closing(page):
-                characters = page.get_textpage()
-                if characters.count_chars() > MAX_PAGE_CHARACTERS:
-                    raise GarError(
-                        f"Page {number} of {name} is past the limit of {MAX_PAGE_CHARACTERS:,} characters. "
-                        "Save the report without that page."
-                    )
-                self.texts.append(characters.get_text_range(errors="replace"))
+            characters = page.get_textpage()
+            if characters.count_chars() > MAX_PAGE_CHARACTERS:
+                raise GarError(
+                    f"Page {number} of {name} is past the limit of {MAX_PAGE_CHARACTERS:,} characters. "
+                    "Save the report without that page."
+                )
+            self.texts.append(characters.get_text_range(errors="replace"))
+            # Parsing is most of the cost, so pages that are likely to be looked at again stay open.
+            if "cope " in self.texts[-1] and len(self._open) < KEPT_OPEN:
+                self._open[number] = characters
+            else:
+                page.close()
         # A scanner may stamp the same few words on each picture.
         words = {word for text in self.texts for word in text[:100].split() if word.isalpha()}
         if not words or (len(words) < 6 and max(map(len, self.texts)) < 40 and self._starts_with_picture()):
@@ -149,7 +174,7 @@ class Report:
 
     def page(self, number: int) -> Page:
         if number not in self._pages:
-            self._pages[number] = Page(self._document, number, self.texts[number - 1])
+            self._pages[number] = Page(self._document, number, self.texts[number - 1], self._open.get(number))
         return self._pages[number]
 
     @contextmanager

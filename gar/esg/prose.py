@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from gar.esg import quantities
-from gar.esg.checks import IN_WORDS, PUE
+from gar.esg.checks import IN_WORDS, OTHER_PUE, PUE
 from gar.esg.findings import ABSOLUTE_TARGET, INTENSITY_TARGET, Claim
 from gar.esg.pdf import Page
 from gar.esg.quantities import MASS, NUMBER, SPACED_NUMBER, YEAR
@@ -18,50 +18,60 @@ def _pattern(source: str) -> re.Pattern[str]:
 # A full stop, a bullet, or a capital that opens a line which the last one does not lead into.
 _BREAK = re.compile(
     r"[.!?;]\d{0,2}\s+(?![a-z\d])|[•●▪■►◦]|\n(?=[–-] )"
-    r"|\n(?<!, {2}\n)(?<!, \n)(?=[A-Z][a-z])(?!Scope|Net|Zero|Green|Power|Decem|March|June)"
+    r"|\n(?<!, \n)(?=[A-Z][a-z])(?!Scope|Net|Zero|Green|Power|Decem|March|June)"
 )
 _TOPIC = re.compile(
     r"%|percent|per cent|zero|halv|scope|pue|usage eff|carbon (?:pric|fee|tax)|shadow|price on"
 )
-_PERCENT = rf"(?<![\d.,])({NUMBER}) ?(?:%|per ?cent)"
+_PERCENT = rf"(?<![\d.,])(?<!\d[–-])({NUMBER}) ?(?:%|per ?cent)"
 _DUE = _pattern(
-    rf"\b(?:by|before|until|no later than) (?:the )?(?:end of |year[ -]end |end[ -])?(?:\d\d? \w+ |\w+ \d\d?, )?"
-    rf"(?:(?:fiscal|financial|calendar) )?(?:year )?({YEAR})"
+    r"\b(?:by|before|until|no later than) (?:the )?(?:end of |year[ -]end |end[ -])?"
+    rf"(?:\d\d? \w+ |\w+ \d\d?, )?(?:(?:fiscal|financial|calendar) )?(?:year )?({YEAR})"
+)
+# A deadline in other words. It counts only if it lies ahead.
+_AHEAD = _pattern(
+    rf"\b(?:in|for|and|to|target|goal) ({YEAR})|({YEAR}) (?:[\w-]+ ){{0,2}}(?:target|goal|ambition)"
 )
 _BASE = _pattern(
-    rf"\b(?:from|against|versus|vs\.?|compared (?:to|with)|relative to|below|over|on|base(?:line)?(?: year)?(?: of|:)?)"
+    r"\b(?:from|against|versus|vs\.?|compared (?:to|with)|relative to|below|over|on"
+    r"|base(?:line)?(?: year)?(?: of|:)?)"
     rf" (?:(?:a|an|our|the|its|fiscal|financial|year) ){{0,3}}({YEAR})|({YEAR}) (?:base|levels)"
 )
 _CUTS = _pattern(r"\b(?:reduc(?:e|ing|tions?)|cut(?:ting)?|lower(?:ing)?|decreas(?:e|ing)|halv(?:e|ing))\b")
-_EMISSIONS = _pattern(r"emission|\bghg|greenhouse|carbon footprint|\bco2|scopes? ?1")
+_EMISSIONS = _pattern(r"emission|\bghg|greenhouse|carbon (?:footprint|intensity)|\bco2|scopes? ?1")
 _INTENSITY = _pattern(r"intensity|\bper (?!cent|year|annum)|\w/[a-z]|\bspecific\b")
 _OTHERS = _pattern(
-    r"government|\bIEA\b|IPCC|scenario|\b(?:EU|UK|nation|countr\w+|world|planet|society|economy|industry|sector)"
-    r"(?:['’]s| has| must| needs?| to | target| goal)|global (?:net|emissions|ghg|co2)|division|subsidiar|business unit"
+    r"government|\bIEA\b|IPCC|scenario|division|subsidiar|business unit|global (?:net|emissions|ghg|co2)"
+    r"|\b(?:EU|UK|nation|countr\w+|world|planet|society|economy|industry|sector)"
+    r"(?:['’]s| has| must| needs?| to | target| goal)"
 )
 _PARTS = _pattern(
-    r"suppl(?:y|ier)|customer|client|product|portfolio|financed|travel|fleet|vehicle|methane|logistic|packaging"
+    r"suppl(?:y|ier)|customer|client|product|portfolio|financed|travel|fleet|vehicle|methane|logistic|packag"
     r"|transport|tenant|refrigera|waste|water|\b[NS]Ox|\bair\b|embodied|headquarter|\bFLAG\b"
 )
-_PLANNED = _pattern(
-    r"target|goal|\baim|commit|ambition|\bwill\b|\bplan|pledge|expect|intend|toward|aspir|strive"
-)
+_PLANNED = _pattern(r"target|goal|\baim|commit|ambition|\bwill\b|\bplan|pledge|expect|intend|toward|aspir")
 _ACHIEVED = _pattern(r"\b(?:reduced|achieved|fell|decreased|have cut|already|so far|to date)\b")
 _PLACE = re.compile(
-    r"\b(?:in|at|across|for) (?:our |the |its )?(?!FY|Scope)[A-Z][A-Za-z.]+|\b(?:sites?|offices?|plant|factory|stores?)\b"
+    r"\b[Oo]ur [A-Z][a-z]+ data|\b(?:[Ii]n|[Aa]t|across|for) (?:our |the |its )?(?!FY|Scope)[A-Z][A-Za-z.]+"
+    r"|\b(?:sites?|offices?|plant|factory|stores?)\b"
 )
 _NET_ZERO = _pattern(r"net[ -]{1,2}zero")
 _RENEWABLE = _pattern(
-    rf"{_PERCENT} (?:of (?:[\w’'-]+ ){{0,5}}electricity (?:[\w,-]+ ){{0,8}}renewable|(?:certified )?renewable electricity)"
+    rf"{_PERCENT} (?:of (?:[\w’'-]+ ){{0,5}}electricity (?:[\w,-]+ ){{0,8}}renewable"
+    r"|(?:certified )?renewable electricity)"
     rf"|renewable electricity (?:[a-z]+ ){{0,5}}(?:was|reached|to|for|at|represented|is) {_PERCENT}"
 )
+# A verb leads to the ratio and no number follows it, or this would read a table's row by its first cell.
+_RATIO = re.compile(r"\b(?:of|was|is|to|at|reached|averaged) ([12][.,]\d{1,3})\b(?! ?[%\d])")
 _STATED = _pattern(
-    rf"(?:\b(?:were|was|totall?ed|totall?ing|amounted to|reached|stood at|of|at|are)|[:=]) "
+    r"(?:\b(?:were|was|totall?ed|totall?ing|amounted to|reached|stood at|of|at|are)|[:=]) "
     rf"(?:approximately |about |around )?({SPACED_NUMBER}) ?"
 )
-_MONEY = _pattern(
-    rf"(?:[$€£¥₹]|\b(?:USD|EUR|GBP|CHF|JPY|AUD|CAD|INR)) ?({NUMBER})|({NUMBER}) ?(?:[$€£]|USD|EUR|GBP|CHF|yen|dollars)"
+_PRICE = _pattern(
+    r"(?:internal|shadow) (?:carbon (?:pric|fee|tax)|price (?:on|of|for) carbon)|carbon shadow pric"
 )
+_CURRENCY = r"(?:[$€£¥₹]|USD|EUR|GBP|CHF|JPY|AUD|CAD|INR|yen|dollars)"
+_MONEY = _pattern(rf"{_CURRENCY} ?({NUMBER})|({NUMBER}) ?{_CURRENCY}")
 
 
 def read_sentences(page: Page) -> Iterator[tuple[str, str]]:
@@ -77,69 +87,82 @@ def read_sentences(page: Page) -> Iterator[tuple[str, str]]:
 
 def read_figures(text: str, quote: str, page: int, latest: int, mark: str | None) -> Iterator[Mention]:
     """What a sentence says of the net-zero year, the carbon price and the year's results."""
-    lower = text.lower()
-    stated = quantities.years(text)
-    year = max((year for year in stated if year <= latest), default=None)
-
-    def mention(field: str, value: float | None, year: int | None = None) -> Iterator[Mention]:
-        if value is not None:
-            yield Mention(Claim(field, value, page, quote), 1, year, quote)
-
-    if "zero" in lower and not _OTHERS.search(text):
-        for pledge in _NET_ZERO.finditer(text):
-            after = _DUE.search(text, pledge.end(), pledge.end() + 130)
-            due = after or _DUE.search(text, max(0, pledge.start() - 90), pledge.start())
-            between = text[pledge.end() : after.start()] if after else text[pledge.end() :][:50]
-            whole = "operations" in between or "value chain" in between or not _PARTS.search(between)
-            if (
-                due
-                and whole
-                and not re.search("%|interim|near-term", between)
-                and quantities.year(due[1]) > latest
-            ):
-                yield from mention("net_zero_year", quantities.year(due[1]))
-    if re.search(
-        r"(?:internal|shadow) (?:carbon (?:pric|fee|tax)|price (?:on|of|for) carbon)|carbon shadow pr", lower
-    ):
-        prices = list(_MONEY.finditer(text))
-        if len(prices) == 1 and re.match(
-            r"[^\d]{0,12}(?:/|per |a ) ?(?:metric |m)?t", lower[prices[0].end() :]
-        ):
-            if not re.search(r"\d ?(?:-|–|to|and) ?$", text[: prices[0].start()]):
-                yield from mention(
-                    "internal_carbon_price_per_t", quantities.number(prices[0][1] or prices[0][2], mark)
-                )
-    if _PLANNED.search(text) or _DUE.search(text) or max(stated, default=0) > latest:
+    lower, stated = text.lower(), quantities.years(text)
+    if "zero" in lower:
+        yield from (Mention(Claim("net_zero_year", due, page, quote)) for due in _net_zero(text, latest))
+    if "carbon" in lower and (price := _price(text, mark)):
+        yield Mention(Claim("internal_carbon_price_per_t", price, page, quote))
+    if not re.search("pue|usage eff|renewable|scope", lower) or max(stated, default=0) > latest:
         return
-    if (name := PUE.search(text)) and not _PLACE.search(text):
-        ratio = re.search(r"(?<![\d.,])[12][.,]\d{1,3}\b(?! ?%)", text[name.end() :])
-        lead = text[: name.end() + ratio.start()] if ratio else ""
-        if ratio and not re.search(
-            r"(?i)industry|design|best|low as|new|below|under|than|from|ideal|perfect", lead
-        ):
-            yield from mention("pue", float(ratio[0].replace(",", ".")), year)
-    if "renewable" in lower and (share := _RENEWABLE.search(text)) and not _PLACE.search(text):
-        done = re.search(
-            r"\b(?:was|were|came|comes|is|achieved|reached|sourced|matched|used|purchased|procured)\b", lower
-        )
-        if done and not re.search(r"suppliers?\b|customer|(?:than|over|least|almost|nearly) \d", lower):
-            yield from mention(
-                "renewable_electricity_pct", quantities.number(share[1] or share[2], mark), year
-            )
-    if "scope" in lower and not _PLACE.search(text) and not _OTHERS.search(text) and len(set(stated)) < 2:
-        start = 0
-        for amount in _STATED.finditer(text):
-            clause, unit = text[start : amount.start()], MASS.match(text, amount.end())
-            if not unit:
-                continue
-            start = unit.end()
-            label = re.sub(rf"(?i){YEAR}|fiscal|year|\bits\b|\bwhile\b|\w+['’]s", " ", clause)
-            if len(named := scopes(clause)) == 1 and fits(kind := f"scope{min(named)}", label):
-                if kind == "scope2":
-                    kind += f"_{basis(clause + text[start : start + 18]) or 'unspecified'}"
-                value = quantities.number(amount[1], mark)
-                if value is not None and not re.match(r" ?(?:/|per )", text[start:]):
-                    yield from mention(f"{kind}_tco2e", quantities.tonnes(value, unit), year)
+    if _PLANNED.search(text) or _DUE.search(text) or _PLACE.search(text):
+        return
+    results = [("pue", _pue(text)), ("renewable_electricity_pct", _renewable(lower, mark))]
+    if len(set(stated)) < 2 and not _OTHERS.search(text):
+        results += _emissions(text, mark)
+    for field, value in results:
+        if value is not None:
+            yield Mention(Claim(field, value, page, quote), 1, max(stated, default=None), quote)
+
+
+def _price(text: str, mark: str | None) -> float | None:
+    prices = list(_MONEY.finditer(text)) if _PRICE.search(text) else []
+    if len(prices) != 1 or re.search(r"\d ?(?:-|–|to|and) ?$", text[: prices[0].start()]):
+        return None
+    is_per_tonne = re.match(r"(?i)\D{0,12}(?:/|per |a ) ?(?:metric |m)?t", text[prices[0].end() :])
+    return quantities.number(prices[0][1] or prices[0][2], mark) if is_per_tonne else None
+
+
+def _pue(text: str) -> float | None:
+    name = PUE.search(text)
+    ratio = name and _RATIO.search(text, name.end())
+    return float(ratio[1].replace(",", ".")) if ratio and not OTHER_PUE.search(text[: ratio.end()]) else None
+
+
+def _renewable(lower: str, mark: str | None) -> float | None:
+    share = _RENEWABLE.search(lower)
+    if not share or re.search(r"suppliers?\b|customer|(?:than|over|least|almost|nearly) \d", lower):
+        return None
+    done = re.search(r"\b(?:was|were|came|comes|is|achieved|reached|sourced|matched|used|purchased)\b", lower)
+    return quantities.number(share[1] or share[2], mark) if done else None
+
+
+def _emissions(text: str, mark: str | None) -> Iterator[tuple[str, float | None]]:
+    """Each clause such as "Scope 1 emissions were 12 tonnes"."""
+    start = 0
+    for amount in _STATED.finditer(text):
+        clause, unit = text[start : amount.start()], MASS.match(text, amount.end())
+        if not unit:
+            continue
+        start, value = unit.end(), quantities.number(amount[1], mark)
+        label = re.sub(rf"(?i){YEAR}|fiscal|year|\bits\b|\bwhile\b|\w+['’]s", " ", clause)
+        if len(named := scopes(clause)) == 1 and fits(kind := f"scope{min(named)}", label):
+            if kind == "scope2":
+                kind += f"_{basis(clause + text[start : start + 18]) or 'unspecified'}"
+            if value is not None and not re.match(r" ?(?:/|per )", text[start:]):
+                yield f"{kind}_tco2e", quantities.tonnes(value, unit)
+
+
+def _ahead(text: str, latest: int) -> list[int]:
+    return [due for pair in _AHEAD.findall(text) if (due := quantities.year("".join(pair))) > latest]
+
+
+def _net_zero(text: str, latest: int) -> Iterator[int]:
+    if _OTHERS.search(text) or not (
+        _PLANNED.search(text) or re.search(r"(?i)\b(?:we|our|be|reach|achiev\w+)\b", text)
+    ):
+        return
+    for pledge in _NET_ZERO.finditer(text):
+        before, after = text[max(0, pledge.start() - 90) : pledge.start()], text[pledge.end() :][:130]
+        due = _DUE.search(after)
+        covered = after[: due.start()] if due else after[:50]
+        if re.search("(?i)%|interim|near-term|reduc", covered):
+            continue
+        if _PARTS.search(before[-25:] + covered) and not re.search("operations|value chain", covered):
+            continue
+        if not due and "%" not in before:
+            due = _DUE.search(before)
+        dues = [quantities.year(due[1])] if due else _ahead(f"{before[-8:]}net-zero{after[:24]}", latest)
+        yield from (year for year in dues if year > latest)
 
 
 def read_targets(text: str, quote: str, page: int, latest: int) -> Iterator[tuple[int, list[Claim]]]:
@@ -166,11 +189,12 @@ def read_targets(text: str, quote: str, page: int, latest: int) -> Iterator[tupl
         ):
             continue
         dues = [quantities.year(due) for due in _DUE.findall(clause) or _DUE.findall(text)]
-        if len(set(dues)) != 1 or dues[0] < latest:
+        dues = dues or _ahead(clause, latest)
+        if len(set(dues)) != 1 or dues[0] < latest + (not _PLANNED.search(text)):
             continue
         words = next((share for share, said in IN_WORDS.items() if re.match(said, cut[0], re.I)), None)
         percent = words or quantities.number(cut[1], ".")
-        found = _BASE.findall(clause) or _BASE.findall(text)
+        found = _BASE.findall(clause) or _BASE.findall(text) or re.findall(rf"between ({YEAR}) and", clause)
         bases = {
             base for pair in found if (base := quantities.year("".join(pair))) <= min(latest, dues[0] - 1)
         }

@@ -1,11 +1,14 @@
 """Numbers, years and units of mass, as reports print them."""
 
 import re
+from collections import Counter
 
 NUMBER = r"\d+(?:[.,'’]\d+)*"
 # In running text, a space may group thousands too.
 SPACED_NUMBER = rf"(?<![\d.,])(?:\d{{1,3}}(?: \d{{3}})+(?:[.,]\d+)?(?!\d)|{NUMBER})"
 YEAR = r"(?:(?:[FC]Y ?['’]?(?:20)?|(?<![\d.,])(?:20|19(?=9)))\d\d(?: ?[/–-] ?(?:20)?\d\d)?(?!\d|[.,]\d{3}))"
+# What follows a number's first digits. "Scopes 1,2" and a section's number at a line's start do not count.
+_TAILS = re.compile(r" (?<!cope )(?![123],[123]\b)\d{1,3}((?:[.,]\d{1,3})+)(?!\d)")
 _CO2 = r"(?:\s*(?:of\s+)?(?:C[O0]\s{0,3}2?|carbon dioxide)[\s-]{0,3}(?:equivalents?|eq\b\.?|e\b|e(?=\d))?)"
 MASS = re.compile(
     r"(?<![a-z])(?P<times>(?:thousands?|millions?|billion|mill?\.?|mio\.?|mn|['’‘]000s?|(?<![\d,.])000s?"
@@ -18,17 +21,28 @@ MASS = re.compile(
 
 
 def decimal_mark(text: str) -> str | None:
-    """The decimal mark that a text's unambiguous numbers use, if they show one."""
-    point = len(re.findall(r"\.(?<=\d\.)\d\d?(?![\d.])|,(?<=\d,)\d{3}[,.]\d", text))
-    comma = len(re.findall(r",(?<=\d,)\d\d?(?![\d,])|\.(?<=\d\.)\d{3}[,.]\d", text))
-    return "." if point > comma else "," if comma > point else None
+    """The decimal mark that a text's numbers use, if they show one.
+
+    >>> [decimal_mark(text) for text in ("it was 0.7", "from 12,5 to 9,1", "Scopes 1,2 were 8.000")]
+    ['.', ',', None]
+    """
+    shapes = Counter(
+        re.sub(r"\d+", lambda run: "k" if len(run[0]) == 3 else "d", tail) for tail in _TAILS.findall(text)
+    )
+    point = (
+        shapes[".d"] + shapes[",k"] / 2 + sum(n for shape, n in shapes.items() if shape[:3] in (",k,", ",k."))
+    )
+    comma = shapes[",d"] + sum(n for shape, n in shapes.items() if shape[:3] in (".k.", ".k,"))
+    if comma > max(point, 1):
+        return ","
+    return "." if point > comma and 3 * point > shapes[".k"] else None
 
 
 def number(printed: str, mark: str | None = None) -> float | None:
     """The value of a printed number, or None if it is malformed or could mean two things.
 
-    >>> number("1,23,456"), number("1 234,5"), number("3.381", "."), number("3.381", ","), number("3.381")
-    (123456.0, 1234.5, 3.381, 3381.0, None)
+    >>> number("1,23,456"), number("1 234,5"), number("2.645", "."), number("2.645", ","), number("2.645")
+    (123456.0, 1234.5, 2.645, 2645.0, None)
     """
     printed = re.sub("[ '’]", "", printed)
     readings = {}
@@ -38,7 +52,7 @@ def number(printed: str, mark: str | None = None) -> float | None:
             readings[point] = float(printed.replace(group, "").replace(point, "."))
     if len(set(readings.values())) == 2:
         return readings.get(mark or ("." if "," in printed else ""))
-    # "45,0731" is 45,073 with a footnote, unless the page uses decimal commas.
+    # "47,2181" is 47,218 with a footnote, unless the page uses decimal commas.
     if mark != "," and re.search(r",\d{4}", printed):
         return None
     return next(iter(readings.values()), None)
@@ -63,8 +77,8 @@ def tonnes(amount: float, unit: re.Match[str]) -> float | None:
 
     "Mt" is a million tonnes and "MT" or "mt" a metric ton, but reports mix them up.
 
-    >>> [tonnes(31.1, MASS.search(unit)) for unit in ("MtCO2e", "1,000 tonnes", "kg CO2e", "mtCO2e")]
-    [31100000.0, 31100.0, 0.0311, None]
+    >>> [tonnes(26.5, MASS.search(unit)) for unit in ("MtCO2e", "1,000 tonnes", "kg CO2e", "mtCO2e")]
+    [26500000.0, 26500.0, 0.0265, None]
     """
     times, name = (unit["times"] or unit["after"] or "").lower(), unit["word"] or unit["symbol"]
     scale = 1e9 if "bil" in times else 1e6 if re.search("mi|mn", times) else 1e3 if times else 1
@@ -80,3 +94,9 @@ def tonnes(amount: float, unit: re.Match[str]) -> float | None:
         elif amount < 100 and amount % 1:
             return None
     return round(amount * scale, 6)
+
+
+def is_amount(unit: re.Match[str]) -> bool:
+    """Whether a unit belongs to a number in a sentence, as in "saved 3 million tonnes"."""
+    before = unit.string[max(0, unit.start() - 30) : unit.start()]
+    return bool(re.search(r"(?<!scope )\b(?!20\d\d )\d[\d,.]* ?$", before, re.I))

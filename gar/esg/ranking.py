@@ -24,13 +24,13 @@ def _topics(text: str) -> tuple[float, ...]:
         return min(most, len(pattern.findall(text)))
 
     scopes = len({found[-1] for found in _SCOPE.findall(text)})
-    climate = "emission" in text
+    climate = "emission" in text or "carbon" in text
     return (
         scopes and scopes + 2 * count(_SCOPE_ROW, 4) + count(_BASIS, 2),
         (scopes or climate) and scopes + min(6, text.count("co2")) / 2 + climate / 2,
         climate and count(_CUT, 3) * (1 + scopes + ("base" in text)),
-        count(_RENEWABLE),
-        count(_NET_ZERO),
+        count(_RENEWABLE) + ("renewable" in text and "electricity" in text and "%" in text),
+        count(_NET_ZERO) + ("net zero" in text or "net-zero" in text) / 2,
         count(_PUE) + ("usage effectiveness" in text),
         ("shadow" in text or "internal c" in text or "internal p" in text) and count(_PRICE),
     )

@@ -20,23 +20,25 @@ BASES = {
     "market": re.compile(r"\bmarket[\s–-]*bas|\bmarket\b|\bMBM?\b", re.I),
 }
 _ANY = "total totals sub subtotal all global group worldwide company our of the from in and for by on annual"
-_EMISSIONS = f"""{_ANY} gross absolute ghg ghgs greenhouse emissions emission carbon footprint co2e co2eq
-    equivalent equivalents scope operations operational own owned controlled sources gri esrs metric based"""
+_EMISSIONS = f"""{_ANY} gross absolute ghg ghgs greenhouse emissions emission carbon footprint equivalent
+    equivalents operations operational own owned controlled control sources gri esrs metric based included
+    consolidated"""
 _WORDS = {
     "scope1": f"{_EMISSIONS} direct location market region",
-    "scope2": f"""{_EMISSIONS} indirect energy purchased electricity heat heating steam cooling consumption use
-        location region market method methodology approach basis lbm mbm lb mb""",
+    "scope2": f"""{_EMISSIONS} indirect energy purchased electricity heat heating steam cooling consumption
+        use location region market method methodology approach basis lbm mbm lb mb""",
     "scope3": f"{_EMISSIONS} other indirect value chain categories",
     "renewable_electricity_pct": f"""{_ANY} renewable renewables electricity power energy share percentage
         percent proportion rate ratio purchased sourced procured consumed consumption used use usage sources
         matched with as to is that coverage operations""",
-    "pue": f"""{_ANY} pue power usage effectiveness average mean weighted fleet wide across data center centers
-        centre centres datacenter datacenters ratio trailing month ttm""",
+    "pue": f"""{_ANY} pue power usage effectiveness average mean weighted fleet wide across data center
+        centers centre centres datacenter datacenters ratio trailing month ttm""",
 }
 WORDS = {kind: set(words.split()) for kind, words in _WORDS.items()}
 _TOPIC = re.compile(r"scope|based|total|renewable|pue|usage eff|direct")
+_SUBJECT = re.compile(r"scope|renewable|pue|usage eff")
 _TOTAL = re.compile(r"total", re.I)
-_RATE = re.compile(r"/|\bper\b|intensity", re.I)
+_RATE = re.compile(r"\)? *(?:/|per\b|intensity)", re.I)
 _OTHER_MEASURE = re.compile(r"\b(?:[kMGT]Wh|[GTP]J|intensity)\b")
 _OTHER_BOUNDARY = re.compile(r"equity[\s-]+(?:share|basis|approach)|financed|portfolio|investee", re.I)
 
@@ -66,20 +68,24 @@ def basis(text: str) -> str | None:
 def fits(kind: str, label: str, company: str = "") -> bool:
     """Whether a label says nothing beyond `kind`, such as a region, a gas or a category."""
     label = MASS.sub(" ", SCOPE.sub(" ", label)).lower()
+    label = re.sub(r"combustion of fuels? (?:and|&) operation of facilities", " ", label)
     label = re.sub(r"greenhouse\s+gas(?:es)?|co\s?2\s?-?e\w*|co2(?= emissions)|gri\s*305\S*|e1-6", " ", label)
     if kind.startswith("scope") and re.search(r"%|/|\bcat(?:egory)?\b|\d\.\d", label):
         return False
-    words = {word for word in re.findall(r"[^\W\d]\w+", label) if not word.isdigit()}
-    return words - set(company.lower().split()) <= WORDS[kind]
+    words = set(re.findall(r"[^\W\d]{2,}", label)) - set(company.lower().split())
+    # A footnote's letter may be glued to a word.
+    return all(word in WORDS[kind] or (len(word) > 6 and word[:-1] in WORDS[kind]) for word in words)
 
 
 def read_rows(sheet: Sheet, latest: int, company: str) -> Iterator[Mention]:
     """Each usable row's figure for its newest year, up to `latest`."""
+    if not _SUBJECT.search(sheet.page.text.lower()):
+        return
     wanted = -1
     for index, line in enumerate(sheet.lines):
         if _TOPIC.search(line.text.lower()):
             wanted = index + 2
-        if index > wanted or not re.search(r"\d\S{0,3}(?: +\S{1,6})?\s*$", line.text[-30:]) or not line.cells:
+        if index > wanted or not re.search(r"\d", line.text[-30:]) or not line.cells:
             continue
         first, label = _label(sheet.lines, index)
         if not (field := _field(sheet, first, index, label, company)):
@@ -117,15 +123,19 @@ def _field(sheet: Sheet, first: int, index: int, label: str, company: str) -> st
     if PUE.search(label):
         return "pue" if fits("pue", label, company) else None
     if re.search("renewable", label, re.I):
-        is_share = re.search(r"%|percent", f"{label} {row.text}", re.I) and re.search(
-            "electricity|power", label, re.I
-        )
-        is_share = is_share and not re.search(r"total energy", label, re.I)
         name = "renewable_electricity_pct"
-        is_change = "%" not in label and "%" not in row.cells[0].text and "percent" not in label.lower()
-        return name if is_share and not is_change and fits(name, label, company) else None
+        is_share = (
+            re.search("(?i)%|percent", label + row.cells[0].text) and "total energy" not in label.lower()
+        )
+        return (
+            name
+            if is_share and re.search("(?i)electricity|power", label) and fits(name, label, company)
+            else None
+        )
     above = sheet.lines[max(0, first - 20) : first][::-1]
-    named = scopes(label) or _inherited(sheet, row, label, above)
+    if not scopes(label):
+        label = f"{_parent(sheet, row, label, above)} {label}"
+    named = scopes(label)
     if len(named) != 1 or not fits(kind := f"scope{min(named)}", label, company):
         return None
     if all("%" in cell.text for cell in row.cells):
@@ -143,20 +153,21 @@ def _field(sheet: Sheet, first: int, index: int, label: str, company: str) -> st
     return f"scope2_{basis(label) or section or 'unspecified'}_tco2e"
 
 
-def _inherited(sheet: Sheet, row: Line, label: str, above: list[Line]) -> set[str]:
-    """The scope of a row that names none: a method under "Scope 2", or the sum of the rows under a scope."""
+def _parent(sheet: Sheet, row: Line, label: str, above: list[Line]) -> str:
+    """The label that gives a row its scope: "Scope 2" over a method, or a scope over the rows it sums."""
     if basis(label) and not _TOTAL.search(label):
         parent = next((line for line in above[:2] if scopes(line.text) or not basis(line.text)), None)
-        return scopes(parent.plain) & {"2"} if parent and len(scopes(parent.plain)) == 1 else set()
-    if _TOTAL.search(label):
+        if parent and scopes(parent.plain) == {"2"} and not (parent.cells and "emission" in label.lower()):
+            return "Scope 2"
+    elif _TOTAL.search(label):
         parts = 0.0
         for line in above:
             if len(line.cells) == len(row.cells):
                 parts += sheet.amount(line.cells[-1]) or 0
-            elif named := scopes(line.plain):
+            elif scopes(line.plain):
                 total = sheet.amount(row.cells[-1])
-                return named if total and math.isclose(parts, total, rel_tol=0.005) else set()
-    return set()
+                return line.label if total and math.isclose(parts, total, rel_tol=0.005) else ""
+    return ""
 
 
 def _newest(sheet: Sheet, index: int, latest: int) -> tuple[Cell | None, int | None, str, float]:
@@ -164,6 +175,8 @@ def _newest(sheet: Sheet, index: int, latest: int) -> tuple[Cell | None, int | N
     row = sheet.lines[index]
     heading = sheet.heading(row)
     if len(heading) > 1 or (heading and len(row.cells) > 1):
+        near = " ".join(line.text for line in sheet.lines[max(0, heading[0].line - 1) : heading[-1].line + 2])
+        latest += not re.search(r"(?i)target|goal|forecast|plan|ambition", near)
         newest = max((column.year for column in heading if column.year <= latest), default=None)
         columns = [column for column in heading if column.year == newest]
         # A last column such as "2023 vs 2022" repeats the year.
@@ -173,13 +186,16 @@ def _newest(sheet: Sheet, index: int, latest: int) -> tuple[Cell | None, int | N
             return None, None, "", 0
         line = sheet.lines[columns[0].line]
         return sheet.cell_under(columns[0], heading, row), newest, sheet.page.quote(line.start, line.end), 2
-    if len(row.cells) > 1:
+    is_page_number = re.fullmatch(r"\d{1,3}", row.cells[0].text) and not MASS.search(row.text)
+    if len(row.cells) > 1 or (is_page_number and sheet.is_index):
         return None, None, "", 0
     above = [sheet.lines[heading[0].line]] if heading and index - heading[0].line < 8 else []
     for line in above + sheet.lines[max(0, index - 25) : index][::-1]:
         if stated := quantities.years(line.text):
             if max(stated) - min(stated) > 1 or max(stated) > latest:
                 break
+            if max(stated) < latest - 1 and "base" in line.text.lower():
+                return None, None, "", 0
             return row.cells[0], max(stated), sheet.page.quote(line.start, line.end), 1
     return row.cells[0], None, "", 1
 
@@ -190,14 +206,8 @@ def _unit(sheet: Sheet, first: int, label: str) -> re.Match[str] | None:
         return unit
     for line in sheet.lines[max(0, first - 40) : first][::-1]:
         unit = MASS.search(line.plain)
-        if unit and not _RATE.search(line.text[unit.end() : unit.end() + 8]) and not _is_amount(unit):
+        if unit and not _RATE.match(line.plain, unit.end()) and not quantities.is_amount(unit):
             return unit
         if not line.cells and len(line.text) < 80 and (_OTHER_MEASURE.search(line.text) or unit):
             return None
-    units = list(MASS.finditer(sheet.page.text))
-    return units[0] if len({quantities.tonnes(1, unit) for unit in units}) == 1 else None
-
-
-def _is_amount(unit: re.Match[str]) -> bool:
-    """Whether a unit belongs to a number in a sentence, as in "saved 3 million tonnes"."""
-    return bool(re.search(r"(?<!scope )\b(?!20\d\d )\d[\d,.]* ?$", unit.string[: unit.start()], re.I))
+    return sheet.only_unit

@@ -15,10 +15,13 @@ from gar.esg.rows import Mention, basis, read_rows
 from gar.esg.tables import Sheet
 
 _UNSPECIFIED = "scope2_unspecified_tco2e"
+_NOT_NOW = re.compile(r"\bby\b|target|goal|base|from|since|level")
 _METHOD = re.compile(r"(?:market|location)[\s-]+bas")
 _BASE_YEAR = re.compile(rf"[Bb]ase(?:line)? [Yy]ear(?::| is| of)? +({YEAR})")
 _PERIOD = re.compile(
-    rf"(?:eporting (?:[Pp]eriod|[Yy]ear)|ear end(?:ed|ing))(?:[^.\d]{{0,25}}(?:\d\d?\b[^.\d]{{0,14}}){{0,2}}{YEAR}){{1,2}}"
+    r"Annual [Rr]eport 20\d\d(?! ?[/–-])|(?<![/–-])20\d\d (?:Integrated )?[Aa]nnual [Rr]eport|"
+    r"(?:eporting (?:[Pp]eriod|[Yy]ear)|ear end(?:ed|ing))"
+    rf"(?:[^.\d]{{0,25}}(?:\d\d?\b[^.\d]{{0,14}}){{0,2}}{YEAR}){{1,2}}"
 )
 
 
@@ -37,31 +40,41 @@ def read(report: Report, numbers: list[int]) -> list[Claim]:
     year = _reporting_year(mentions, pages, latest)
     by_field = defaultdict(list)
     for mention in mentions:
-        if mention.year is None or year is None or mention.year == year.value:
+        if mention.year is None or (mention.year == year.value if year else mention.year >= latest - 1):
             by_field[mention.claim.field].append(mention)
     _name_the_method(by_field, pages)
-    claims = [company, year, *map(_agreed, by_field.values()), *_target(targets, pages)]
+    claims = [company, year, *map(_agreed, by_field.values()), *_target(targets, pages, latest)]
     return [claim for claim in claims if claim]
 
 
 def _latest_year(pages: list[Page]) -> int:
-    """The last year that the report speaks of often, and not as a deadline. Later columns are targets."""
-    counts = Counter[int]()
-    for page in pages:
-        for found in re.finditer(r"20[0-4]\d\b(?:[/-]\d\d\b)?|FY ?\d\d\b", page.text):
-            around = page.text[max(0, found.start() - 12) : found.end() + 8].lower()
-            if (
-                not re.search(r"\bby\b|target|goal", around)
-                and quantities.year(found[0]) <= date.today().year + 1
-            ):
-                counts[quantities.year(found[0])] += 1
-    often = max(counts.values(), default=0) / 4
-    return max((year for year, count in counts.items() if count >= often), default=date.today().year)
+    """The year of writing: the cover's, else the last that is often named, and not as a deadline."""
+    cover, *others = map(_years_spoken_of, pages)
+    counts = sum(others, cover)
+    if not counts:
+        return date.today().year
+    commonest, most = counts.most_common(1)[0]
+    if max(cover, default=0) >= commonest - 1:
+        return max(cover)
+    return max(year for year, count in counts.items() if count >= most / 4)
+
+
+def _years_spoken_of(page: Page) -> Counter[int]:
+    named = (
+        quantities.year(found[0])
+        for found in re.finditer(r"20[0-4]\d\b(?:[/-]\d\d\b)?|FY ?\d\d\b", page.text)
+        if not _NOT_NOW.search(page.text[max(0, found.start() - 12) : found.end() + 8].lower())
+    )
+    return Counter(year for year in named if year <= date.today().year + 1)
 
 
 def _reporting_year(mentions: list[Mention], pages: list[Page], latest: int) -> Claim | None:
     """The newest year of the emissions tables, else the period that the report declares."""
-    dated = [mention for mention in mentions if mention.year and mention.claim.field.startswith("scope")]
+    dated = [
+        mention
+        for mention in mentions
+        if (mention.year or 0) >= latest - 2 and "scope" in mention.claim.field
+    ]
     if dated:
         newest = max(dated, key=lambda mention: (mention.weight > 1, mention.year))
         return Claim("reporting_year", newest.year or 0, newest.claim.page, newest.dated)
@@ -69,14 +82,14 @@ def _reporting_year(mentions: list[Mention], pages: list[Page], latest: int) -> 
         Mention(Claim("reporting_year", year, page.number, page.quote(start, found.end())))
         for page in pages
         for found in _PERIOD.finditer(page.text)
-        for start, year in [(found.start() - 1, quantities.years(found[0])[-1])]
+        for start, year in [(found.start() - found[0][0].islower(), quantities.years(found[0])[-1])]
         if latest - 1 <= year <= latest
     ]
     return _agreed(declared)
 
 
 def _name_the_method(by_field: dict[str, list[Mention]], pages: list[Page]) -> None:
-    """A bare "Scope 2" takes the report's only method. Beside two methods it could be either, and is dropped."""
+    """A bare "Scope 2" takes the report's only method. Beside two it could be either, and is dropped."""
     named = " ".join(found for page in pages for found in _METHOD.findall(page.text.lower()))
     if named or any(name.startswith(("scope2_l", "scope2_m")) for name in by_field):
         bare = by_field.pop(_UNSPECIFIED, [])
@@ -116,11 +129,11 @@ def _weight(group: list[Mention]) -> float:
     return sum(mention.weight for mention in group)
 
 
-def _target(targets: list[tuple[int, list[Claim]]], pages: list[Page]) -> list[Claim]:
-    """The nearest of the plainest pledges, absolute before intensity."""
+def _target(targets: list[tuple[int, list[Claim]]], pages: list[Page], latest: int) -> list[Claim]:
+    """One pledge: absolute before intensity, near-term before long-term, then the plainest and nearest."""
     for fields in (ABSOLUTE_TARGET, INTENSITY_TARGET):
         ranked = [
-            ((-plainness, parts[1].value), parts)
+            ((int(parts[1].value) > latest + 14, -plainness, parts[1].value), parts)
             for plainness, parts in targets
             if parts[0].field == fields[0]
         ]
