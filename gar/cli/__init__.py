@@ -1,0 +1,54 @@
+"""The `gar` command. Each subcommand imports what it needs when it runs, so that `--help` is quick."""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Annotated
+
+import typer
+
+from gar import __version__
+from gar.errors import GarError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+for _module, _name in [("esg", "esg"), ("esg", "esg_score"), ("grid", "grid"), ("serve", "serve")]:
+    if find_spec(f"gar.cli.{_module}"):
+        app.command()(getattr(import_module(f"gar.cli.{_module}"), _name))
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"gar {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _gar(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Green-Aware Routing: the least carbon for each LLM request, while accuracy and latency hold."""
+
+
+def main(args: Sequence[str] | None = None) -> None:
+    """Run a command. Bad input ends in one message and status 1, never in a traceback."""
+    # The matrices are small, so more threads gain nothing, and they would change the last digits.
+    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+        os.environ.setdefault(name, "1")
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: typer.echo(f"Warning: {message}", err=True)
+        try:
+            app(args, prog_name="gar")
+        except GarError as error:
+            typer.echo(f"Error: {error}", err=True)
+            sys.exit(1)
