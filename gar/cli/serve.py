@@ -1,0 +1,42 @@
+"""`gar serve`: the HTTP service."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def serve(
+    router: Annotated[
+        Path | None,
+        typer.Option(help="A router from gar fit. Without one, only the grid and ESG are served."),
+    ] = None,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8000,
+    host: Annotated[
+        str, typer.Option(help="The address to bind. Any but loopback needs a bearer token in GAR_TOKEN.")
+    ] = "127.0.0.1",
+    state: Annotated[
+        Path | None,
+        typer.Option(
+            help="The file that carries the accounts across restarts. By default ROUTER.state, "
+            "for a router with a budget or region caps."
+        ),
+    ] = None,
+    live_grid: Annotated[
+        bool,
+        typer.Option(
+            "--live-grid/--saved-grid", help="Route on the live grid, or on the router's own figures."
+        ),
+    ] = True,
+    extractor: Annotated[
+        str | None,
+        typer.Option(
+            metavar="rules|claude",
+            help="For uploaded reports. claude is the default if ANTHROPIC_API_KEY is set; rules never calls it.",
+        ),
+    ] = None,
+) -> None:
+    """Serve routing, feedback, metrics, the live grid and ESG extraction over HTTP."""
+    from gar.errors import require
+
+    require("gar.service.server", "serve").run(router, host, port, state, live_grid, extractor)
