@@ -1,0 +1,207 @@
+"""The figures. Each takes a tidy DataFrame and an optional `ax`, and returns the axes.
+
+None uses pyplot. A column X is drawn with its interval where the frame has X_low and X_high.
+"""
+
+from collections.abc import Mapping
+from textwrap import fill
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.colors import to_rgb
+from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
+
+from gar import style
+from gar.frontier import single_models, to_frame
+from gar.metrics import rolling_carbon_g
+from gar.replay import Run, Workload
+from gar.style import GREY, INK, look, plain
+
+Axes = Any  # matplotlib's own annotations refuse keywords that are passed as a dict
+
+CARBON = "Carbon (g CO₂e a request)"
+MAX_POINTS = 1500  # of a long series, which is more than a figure has pixels
+
+
+def frontier(
+    curves: pd.DataFrame,
+    ax: Axes | None = None,
+    points: pd.DataFrame | None = None,
+    models: pd.DataFrame | None = None,
+    band: bool | str = True,
+    log: bool | None = None,
+) -> Axes:
+    """Accuracy against carbon. `curves` is from `frontier.to_frame`, and each is drawn as its Pareto front.
+
+    `points` (a row for each policy, as from `metrics.summarise`) are marked, and `models` (as from
+    `model_points`) are marked and named. `band` may name the one curve whose interval is drawn. The carbon
+    axis is logarithmic if `log`, or by default if it spans more than a factor of 20.
+    """
+    ax = _axes(ax)
+    for place, (name, curve) in enumerate(curves.groupby("policy", sort=False)):
+        front, how = pareto(curve), look(name, place)
+        every = max(len(front) // 6, 1)
+        marks = {"markersize": 4, "markevery": (place % every, every)}
+        ax.plot(front["carbon_g"], front["accuracy"], label=plain(name), **how._asdict(), **marks)
+        if band in (True, name) and "accuracy_low" in front:
+            low, high = front["accuracy_low"], front["accuracy_high"]
+            ax.fill_between(front["carbon_g"], low, high, color=how.color, alpha=0.12, linewidth=0)
+    for place, (name, row) in enumerate(() if points is None else points.iterrows()):
+        how = look(name, place)
+        errors = {"xerr": _errors(row, "carbon_g"), "yerr": _errors(row, "accuracy"), "elinewidth": 0.8}
+        marks = {"marker": how.marker, "markersize": 8, "markeredgecolor": "white", "markeredgewidth": 0.5}
+        ax.errorbar(row["carbon_g"], row["accuracy"], color=how.color, zorder=4, **errors, **marks)
+        ax.plot([], [], color=how.color, linestyle="", label=plain(name), **marks)
+    if models is not None:
+        errors = {"yerr": _errors(models, "accuracy"), "elinewidth": 0.8}
+        ax.errorbar(models["carbon_g"], models["accuracy"], fmt="o", color=GREY, mfc="w", zorder=3, **errors)
+    carbon = pd.concat([frame["carbon_g"] for frame in (curves, points, models) if frame is not None])
+    if carbon.min() > 0 and (carbon.max() > 20 * carbon.min() if log is None else log):
+        style.log_scale(ax)
+    ax.set(xlabel=CARBON + (", log scale" if ax.get_xscale() == "log" else ""), ylabel="Accuracy")
+    if models is not None:
+        _name_points(ax, models)
+    return legend(ax)
+
+
+def model_points(workload: Workload) -> pd.DataFrame:
+    """The `models` of `frontier`, for a workload: a row for each choice, used for every request."""
+    choices = workload.choices
+    several = len(choices) > len(set(choices.model))
+    names = [f"{item.name}, {item.region}" if several else item.name for item in choices.items]
+    return to_frame({"": single_models(workload)}).drop(columns=["policy", "knob"]).set_axis(names)
+
+
+def pareto(curve: pd.DataFrame) -> pd.DataFrame:
+    """The rows that no other beats on both carbon and accuracy, from the least carbon up."""
+    curve = curve.sort_values(["carbon_g", "accuracy"], ascending=[True, False])
+    return curve[curve["accuracy"] > curve["accuracy"].cummax().shift(fill_value=-1)]
+
+
+def traffic(shares: pd.DataFrame, ax: Axes | None = None, colours: Mapping[str, Any] | None = None) -> Axes:
+    """A stacked bar for each policy, from `metrics.traffic`, by model or by region."""
+    by = "model" if "model" in shares else "region"
+    policies, parts = shares["policy"].unique(), shares[by].unique()
+    wide = shares.pivot(index="policy", columns=by, values="share").reindex(policies)[parts].fillna(0)
+    colours = colours or (style.model_colours if by == "model" else style.region_colours)(parts)
+    ax, left = _axes(ax, height=1.1 + 0.27 * max(len(wide), len(parts) * 0.7)), np.zeros(len(wide))
+    for name, share in wide.items():
+        bars = ax.barh(range(len(wide)), share, 0.75, left, color=colours[name], label=plain(name, 26))
+        ink = INK if np.dot(to_rgb(colours[name]), (0.3, 0.6, 0.1)) > 0.5 else "white"
+        labels = [f"{value:.0%}" if value >= 0.07 else "" for value in share]
+        ax.bar_label(bars, labels, label_type="center", color=ink, size=7)
+        left = left + share.to_numpy()
+    _rows(ax, wide.index)
+    ax.set(xlim=(0, 1), xlabel="Share of requests")
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    ax.grid(False)
+    return legend(ax)
+
+
+def history(runs: Mapping[str, Run], window: int) -> pd.DataFrame:
+    """What `rolling_carbon` and `price` draw: columns policy, request, rolling_g and price."""
+    frames = []
+    for name, run in runs.items():
+        rolling = rolling_carbon_g(run, min(window, len(run)))
+        columns = {"request": np.arange(1, len(run) + 1), "rolling_g": rolling, "price": run.price}
+        frames.append(pd.DataFrame({"policy": name} | columns).iloc[:: -(-len(run) // MAX_POINTS)])
+    return pd.concat(frames, ignore_index=True)
+
+
+def rolling_carbon(series: pd.DataFrame, ax: Axes | None = None, budget_g: float | None = None) -> Axes:
+    """The window's mean carbon after each request, from `history`, against the budget."""
+    ax = _series(series, "rolling_g", ax)
+    if budget_g is not None:
+        ax.axhline(budget_g, color=INK, linestyle="--", linewidth=1, label="Budget B")
+    ax.set_ylabel("Rolling carbon\n(g CO₂e a request)")
+    return legend(ax)
+
+
+def price(series: pd.DataFrame, ax: Axes | None = None) -> Axes:
+    """Lambda as each request met it, from `history`."""
+    ax = _series(series, "price", ax)
+    ax.set_ylabel("Price λ")
+    return legend(ax)
+
+
+def intervals(table: pd.DataFrame, column: str, ax: Axes | None = None, label: str | None = None) -> Axes:
+    """A dot and its interval for each row. The index names the rows."""
+    ax = _axes(ax, height=1 + 0.25 * len(table))
+    for place, (name, row) in enumerate(table.iterrows()):
+        how = style.LOOKS.get(name, style.Look(INK, "o"))
+        ax.errorbar(row[column], place, xerr=_errors(row, column), color=how.color, marker=how.marker, lw=1)
+    _rows(ax, table.index)
+    ax.xaxis.set_major_locator(MaxNLocator(4))
+    ax.set_xlabel(label or column)
+    return ax
+
+
+def choices(candidates: pd.DataFrame, ax: Axes | None = None, tau: float | None = None) -> Axes:
+    """One request's estimates, from `Explanation.to_frame`, marked by why each choice won or lost."""
+    ax = _axes(ax, height=3)
+    for place, (reason, part) in enumerate(candidates.groupby("reason", sort=False)):
+        picked = reason.startswith("picked")
+        how = style.Look(style.GREEN, "*") if picked else look("", place)._replace(color=GREY)
+        label = fill(plain(reason, 120), 26)
+        ax.plot(part["carbon_g"], part["p_correct"], how.marker, c=how.color, ms=6 + 7 * picked, label=label)
+    if tau is not None:
+        ax.axhline(tau, color=INK, linestyle="--", linewidth=1, label=f"floor τ = {tau:g}")
+    if candidates["carbon_g"].min() > 0:
+        style.log_scale(ax)
+    ax.margins(0.08, 0.15)
+    ax.set(xlabel="Predicted carbon (g CO₂e)", ylabel="Predicted chance of a right answer")
+    names = candidates["model"] + ", " + candidates["region"]
+    _name_points(ax, candidates.rename(columns={"p_correct": "accuracy"}).set_axis(names))
+    return legend(ax)
+
+
+def legend(ax: Axes, **options: Any) -> Axes:
+    """A legend to the right of the axes, where it hides nothing, with each label once."""
+    handles, labels = ax.get_legend_handles_labels()
+    if once := dict(zip(labels, handles, strict=True)):
+        ax.legend(once.values(), once, **{"loc": "upper left", "bbox_to_anchor": (1.01, 1)} | options)
+    return ax
+
+
+def _axes(ax: Axes | None, **size: Any) -> Axes:
+    return style.figure(**size)[1] if ax is None else ax
+
+
+def _errors(values: pd.Series | pd.DataFrame, column: str) -> np.ndarray | None:
+    if f"{column}_low" not in values:
+        return None
+    low, middle, high = (np.atleast_1d(values[column + end]).astype(float) for end in ("_low", "", "_high"))
+    return np.array([middle - low, high - middle]).clip(0)
+
+
+def _rows(ax: Axes, names: pd.Index) -> None:
+    ax.set_yticks(range(len(names)), [plain(name) for name in names])
+    ax.set_ylim(len(names) - 0.5, -0.5)
+    ax.tick_params(axis="y", length=0)
+
+
+def _series(series: pd.DataFrame, column: str, ax: Axes | None) -> Axes:
+    ax = _axes(ax, height=2.4)
+    for place, (name, part) in enumerate(series.groupby("policy", sort=False)):
+        ax.plot(part["request"], part[column], color=look(name, place).color, linewidth=1, label=plain(name))
+    ax.set_xlabel("Request")
+    ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    return ax
+
+
+def _name_points(ax: Axes, points: pd.DataFrame) -> None:
+    """Each name goes under its point and toward the middle, a line lower if another is already there."""
+    ax.autoscale_view()
+    places = (ax.transScale + ax.transLimits).transform(points[["carbon_g", "accuracy"]].to_numpy())
+    taken: list[tuple[float, float]] = []
+    for row in np.argsort(-places[:, 1]):
+        x, y = places[row]
+        below = y - 0.03
+        for other_x, other_y in taken:
+            if abs(x - other_x) < 0.22 and below > other_y - 0.045:
+                below = other_y - 0.045
+        taken.append((x, below))
+        side = {"ha": "right", "x": x - 0.012} if x > 0.85 else {"ha": "left", "x": x + 0.012}
+        text = {"s": plain(points.index[row], 28), "va": "center", "size": 7, "color": GREY}
+        ax.text(y=max(below, 0.02), transform=ax.transAxes, **side, **text).set_in_layout(False)

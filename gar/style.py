@@ -1,0 +1,154 @@
+"""The one style of every figure. A policy keeps its colour and marker everywhere."""
+
+from collections.abc import Iterable
+from io import BytesIO
+from typing import Any, NamedTuple
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+DPI = 150
+WIDTH_IN = 7.0  # the text width of a two-column paper
+INK, GREY, PALE = "#222222", "#6b6b6b", "#d9d9d9"
+# Okabe and Ito's palette, then Paul Tol's muted one. Both were made for colour-blind readers.
+BLUE, SKY, GREEN, ORANGE, RED, PINK = "#0072B2", "#56B4E9", "#009E73", "#E69F00", "#D55E00", "#CC79A7"
+INDIGO, WINE, OLIVE, TEAL, SAND, PURPLE = "#332288", "#882255", "#999933", "#44AA99", "#DDCC77", "#AA4499"
+PALETTE = (BLUE, ORANGE, GREEN, PINK, SKY, RED, INDIGO, OLIVE, WINE, TEAL, SAND, PURPLE)
+
+
+class Look(NamedTuple):
+    """Keywords for `ax.plot`: pass `**look(name)._asdict()`, or take the fields that you need."""
+
+    color: str
+    marker: str
+    linestyle: str = "-"
+
+
+LOOKS = {
+    "GAR": Look(BLUE, "o"),
+    "GAR-Fixed": Look(SKY, "s"),
+    "GAR-ε": Look(ORANGE, "^"),
+    "GAR-Target": Look(PINK, "D"),
+    "GAR-PD": Look(RED, "v"),
+    "GAR-Price": Look(GREEN, "P"),
+    "GAR-Budget": Look(INDIGO, "X"),
+    "Largest": Look(INK, "s", ":"),
+    "Always-large-us": Look(GREY, "D", ":"),
+    "Smallest": Look(INK, "o", ":"),
+    "AccMax-Unconstrained": Look(GREY, "^", ":"),
+    "AccMax-Feasible": Look(GREY, "v", ":"),
+    "Oracle-Feasible": Look(INK, "*", ":"),
+    "Oracle": Look(INK, "*", ":"),
+    "Random mix": Look(GREY, ".", "--"),
+    "Best per dataset": Look(OLIVE, "h", "--"),
+    "kNN": Look(WINE, "<", "--"),
+    "Clusters": Look(SAND, ">", "--"),
+    "Two-model threshold": Look(PURPLE, "p", "--"),
+    "MESS+": Look(TEAL, "d", "--"),
+}
+
+RC: dict[Any, Any] = {
+    "axes.axisbelow": True,
+    "axes.edgecolor": GREY,
+    "axes.formatter.useoffset": False,
+    "axes.grid": True,
+    "axes.prop_cycle": mpl.cycler(color=PALETTE),
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlelocation": "left",
+    "axes.titlesize": 9,
+    "figure.labelsize": 9,
+    "font.family": "DejaVu Sans",  # it ships with matplotlib, so every machine has it
+    "font.size": 9,
+    "grid.color": "#ececec",
+    "grid.linewidth": 0.6,
+    "legend.fontsize": 8,
+    "legend.frameon": False,
+    "legend.title_fontsize": 8,
+    "lines.linewidth": 1.5,
+    "lines.markersize": 5,
+    "pdf.fonttype": 42,  # many publishers refuse Type 3 fonts
+    "xtick.color": GREY,
+    "xtick.labelcolor": INK,
+    "xtick.labelsize": 8,
+    "ytick.color": GREY,
+    "ytick.labelcolor": INK,
+    "ytick.labelsize": 8,
+}
+
+
+def figure(
+    rows: int = 1, columns: int = 1, width: float = WIDTH_IN, height: float = 3.8, **options: Any
+) -> tuple[Figure, Any]:
+    """A figure and its axes, as `plt.subplots` gives them, but unknown to pyplot. It puts `RC` in force."""
+    mpl.rcParams.update(RC)
+    fig = Figure(figsize=(width, height), layout="constrained")
+    return fig, fig.subplots(rows, columns, **options)
+
+
+def panels(titles: Iterable[str], columns: int = 3, height: float = 1.9, **options: Any) -> dict[str, Any]:
+    """Small multiples: titled axes for each name, in rows of `height` inches."""
+    names = list(titles)
+    columns = min(columns, len(names))
+    rows = -(-len(names) // columns)
+    axes = figure(rows, columns, height=rows * height + 0.8, squeeze=False, **options)[1].ravel()
+    for place in range(len(names), len(axes)):
+        axes[place].remove()
+        axes[place - columns].tick_params(labelbottom=True)
+    for name, ax in zip(names, axes, strict=False):
+        ax.set_title(plain(name, 90 // columns))
+    return dict(zip(names, axes, strict=False))
+
+
+def look(name: str, place: int = 0) -> Look:
+    """A policy's, baseline's or rival's own look. Any other name gets the one for its `place` in a list."""
+    return LOOKS.get(name) or Look(PALETTE[place % len(PALETTE)], "os^Dv"[place % 5])
+
+
+def model_colours(names: Iterable[str]) -> dict[str, Any]:
+    """Light to dark, in the order given. Give the models from small to large."""
+    unique = list(dict.fromkeys(names))
+    return dict(zip(unique, mpl.colormaps["viridis"](np.linspace(0.92, 0.08, len(unique))), strict=True))
+
+
+def region_colours(names: Iterable[str]) -> dict[str, Any]:
+    return {name: PALETTE[place % len(PALETTE)] for place, name in enumerate(dict.fromkeys(names))}
+
+
+def plain(label: object, longest: int = 40) -> str:
+    r"""A user's label as matplotlib must be given it: never mathtext, never hidden from a legend.
+
+    >>> print(plain("$5 or $6"), plain("org/a-very-long-name-7b", 12))
+    \$5 or \$6 org/a…ame-7b
+    """
+    text = " ".join(str(label).split())
+    if len(text) > longest:  # names of one family differ at the end
+        text = text[: (longest - 1) // 2] + "…" + text[-(longest // 2) :]
+    return ("\u200b" if text.startswith("_") else "") + text.replace("$", r"\$")
+
+
+def log_scale(ax: Any, axis: str = "x") -> None:
+    """A logarithmic axis whose ticks are plain numbers. Call it once the data is drawn."""
+    getattr(ax, f"set_{axis}scale")("log")
+    scale = getattr(ax, f"{axis}axis")
+    decades = np.ptp(np.log10(scale.get_view_interval()))
+    steps = (1,) if decades > 3 else (1, 3) if decades > 2 else (1, 2, 5) if decades > 0.8 else range(1, 10)
+    scale.set_major_locator(LogLocator(subs=list(steps)))
+    scale.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
+    scale.set_minor_formatter(NullFormatter())
+
+
+def stamp(fig: Figure, basis: str) -> None:
+    """Say, under the plots, what is real, modelled or simulated."""
+    gap = 0.14 / fig.get_figheight()
+    fig.set_layout_engine("constrained", rect=(0, gap, 1, 1 - gap))
+    fig.text(0.995, gap / 4, plain(basis, 130), ha="right", va="bottom", size=7, color=GREY, style="italic")
+
+
+def render(fig: Figure, kind: str = "png", dpi: int = DPI) -> bytes:
+    """The figure as PNG, PDF or SVG, with no date or version in it, so that a second run gives the same."""
+    blank = {"png": ["Software"], "pdf": ["Creator", "Producer", "CreationDate"], "svg": ["Creator", "Date"]}
+    fig.savefig(file := BytesIO(), format=kind, dpi=dpi, metadata=dict.fromkeys(blank[kind]))
+    return file.getvalue()
