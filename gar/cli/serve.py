@@ -32,7 +32,7 @@ def serve(
         str | None,
         typer.Option(
             metavar="rules|claude",
-            help="For uploaded reports. claude is the default if ANTHROPIC_API_KEY is set; rules never calls it.",
+            help="For uploaded reports. The default is claude if ANTHROPIC_API_KEY is set. rules bars Claude.",
         ),
     ] = None,
 ) -> None:

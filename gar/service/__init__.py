@@ -1,0 +1,1 @@
+"""The HTTP service behind `gar serve`. docs/serving.md is its reference."""

@@ -1,0 +1,115 @@
+"""The service's paths."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from fastapi import FastAPI, HTTPException, Request, Response
+from fastapi.responses import JSONResponse
+from pydantic_core import to_json
+from starlette.requests import ClientDisconnect
+
+from gar import __version__
+from gar.accounts import AlreadyReported, UnknownRequest
+from gar.errors import GarError
+from gar.grid import LiveGrid
+from gar.service.bodies import FeedbackBody, RouteBody, documented, parse
+from gar.service.guard import Guard, limited
+from gar.service.metrics import CONTENT_TYPE, exposition
+from gar.service.reports import Reports
+from gar.traffic import Traffic
+
+ROUTE_MB = 4
+FEEDBACK_MB = 0.01
+NO_ROUTER = "This service has no router. Make one with gar fit, and start it with: gar serve --router ROUTER"
+_STATUS: dict[type, int] = {UnknownRequest: 404, AlreadyReported: 409}
+
+
+def create_app(
+    traffic: Traffic | None = None, token: str | None = None, extractor: str | None = None
+) -> FastAPI:
+    """The ASGI application. It closes `traffic` when it shuts down.
+
+    Handlers run on the event loop: a route takes less time than a hop to a thread and back.
+    """
+    live, reports = LiveGrid() if traffic is None else traffic.live, Reports(extractor)
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        if traffic is None:
+            live.start()
+        try:
+            yield
+        finally:
+            live.stop()
+            if traffic is not None:
+                traffic.close()
+
+    # No /docs: that page runs scripts from another host, with this service's origin.
+    app = FastAPI(title="GAR", version=__version__, lifespan=lifespan, docs_url=None, redoc_url=None)
+    app.add_middleware(Guard, token=token)
+
+    @app.exception_handler(GarError)
+    @app.exception_handler(ClientDisconnect)
+    async def refuse(request: Request, error: Exception) -> Response:
+        return JSONResponse({"detail": str(error)}, _STATUS.get(type(error), 422))
+
+    def running() -> Traffic:
+        if traffic is None:
+            raise HTTPException(503, NO_ROUTER)
+        return traffic
+
+    @app.get("/health")
+    async def health() -> dict[str, Any]:
+        """Whether the service is up, and whether its router's certificate holds."""
+        about = {"status": "ok", "problems": [], "router": None} if traffic is None else traffic.health()
+        return about | {"version": __version__, "extractor": reports.extractor}
+
+    @app.post("/route", openapi_extra=documented(RouteBody))
+    async def route(request: Request) -> Response:
+        """Pick a model and a region, and say why. The request counts at its estimate until its feedback."""
+        traffic = running()
+        body = parse(RouteBody, await limited(request, ROUTE_MB).body())
+        request_id, decision, baseline_g = traffic.route(body.query())
+        why = traffic.router.explain(decision)
+        pick = why.candidates[decision.choice]
+        answer = {
+            "id": request_id,
+            "model": pick.model,
+            "region": pick.region,
+            "violated": decision.violated,
+            "why": why.summary,
+            "p_correct": pick.p_correct,
+            "latency_p95_ms": pick.latency_p95_ms,
+            "carbon_g": pick.carbon_g,
+            "saving_g": baseline_g - pick.carbon_g,
+            "lambda": decision.price,
+            "certificate": traffic.standing().status,
+            "candidates": [candidate._asdict() for candidate in why.candidates],
+        }
+        return Response(to_json(answer), media_type="application/json")
+
+    @app.post("/feedback", openapi_extra=documented(FeedbackBody))
+    async def feedback(request: Request) -> dict[str, Any]:
+        """Report a routed request's real tokens and latency, once."""
+        traffic = running()
+        body = parse(FeedbackBody, await limited(request, FEEDBACK_MB).body())
+        carbon_g = traffic.feedback(body.id, body.output_tokens, body.input_tokens, body.latency_ms)
+        return {"id": body.id, "carbon_g": carbon_g, "lambda": traffic.router.dispatcher.price}
+
+    @app.get("/metrics")
+    async def metrics() -> Response:
+        """Requests, carbon, saving, violations and lambda, for Prometheus."""
+        return Response(exposition(traffic), media_type=CONTENT_TYPE)
+
+    @app.get("/api/live-grid")
+    async def live_grid() -> dict[str, Any]:
+        """Each region's intensity and price, from memory."""
+        return live.start().readings()
+
+    @app.post("/esg/extract")
+    async def esg_extract(request: Request) -> dict[str, Any]:
+        """A sustainability report's findings, and the settings that follow from them."""
+        return await reports.read(request)
+
+    return app

@@ -1,0 +1,51 @@
+"""The accounts of live traffic, in Prometheus's text format."""
+
+from collections.abc import Iterator
+
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily as Counter
+from prometheus_client.core import GaugeMetricFamily as Gauge
+from prometheus_client.core import Metric, SummaryMetricFamily
+from prometheus_client.registry import Collector
+
+from gar.traffic import Traffic
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+
+class TrafficCollector(Collector):
+    """A figure that can fall, as carbon does after a short answer, is a gauge: a counter would seem reset."""
+
+    def __init__(self, traffic: Traffic) -> None:
+        self.traffic = traffic
+
+    def collect(self) -> Iterator[Metric]:
+        router, t = self.traffic.router, self.traffic.totals()
+        requests = Counter("gar_requests", "Requests routed.", labels=["model", "region"])
+        for item, count in zip(router.choices.items, t.by_choice, strict=True):
+            requests.add_metric([item.name, item.region], count)
+        yield requests
+        yield Counter("gar_violations", "Requests whose pick broke a limit.", t.violations)
+        yield Counter("gar_feedback", "Requests whose real size was reported.", t.reported)
+        yield Counter("gar_expired", "Requests that were forgotten before any feedback came.", t.expired)
+        yield Gauge("gar_pending", "Requests that await feedback.", sum(t.by_choice) - t.reported - t.expired)
+        yield Counter("gar_carbon_estimated_grams", "Modelled CO2e, as estimated when routed.", t.estimated_g)
+        yield Counter("gar_carbon_reported_grams", "Modelled CO2e of the reported tokens.", t.reported_g)
+        yield Counter(
+            "gar_carbon_baseline_grams", "The estimate for the largest allowed model.", t.baseline_g
+        )
+        yield Gauge(
+            "gar_carbon_grams", "Reported CO2e, plus the others' estimates.", t.estimated_g + t.correction_g
+        )
+        yield Gauge("gar_saving_grams", "The baseline less the estimate.", t.baseline_g - t.estimated_g)
+        yield Gauge("gar_lambda", "The price on carbon.", router.dispatcher.price)
+        yield SummaryMetricFamily("gar_latency_seconds", "Reported latency.", t.timed, t.latency_ms / 1000)
+        yield Counter("gar_late", "Reported latencies above the limit.", t.late)
+        if (pacer := router.dispatcher.pacer) is not None:
+            yield Gauge("gar_budget_grams", "The budget on a request's mean CO2e.", pacer.budget_g)
+        if (status := self.traffic.standing().status) != "none":
+            yield Gauge("gar_certificate_holds", "1 while the accuracy promise applies.", status == "holds")
+
+
+def exposition(traffic: Traffic | None) -> bytes:
+    return b"" if traffic is None else generate_latest(TrafficCollector(traffic))

@@ -1,0 +1,18 @@
+"""Reading one report. This runs in a process of its own, and loads nothing of the web stack."""
+
+from typing import Any
+
+from gar.esg import SENDING_NOTICE, Findings, extract, propose
+
+
+def proposal_for(findings: Findings, options: dict[str, Any]) -> Any:
+    return propose(
+        findings, **{name: options[name] for name in ("year", "baseline_g", "growth", "baseline_pue")}
+    )
+
+
+def read_report(pdf: bytes, extractor: str, options: dict[str, Any]) -> dict[str, Any]:
+    """The document that `gar esg --json` prints."""
+    proposal = proposal_for(extract(pdf, extractor, name="The upload"), options)
+    document = proposal.confirm(*options["confirm"]).reject(*options["reject"]).to_dict()
+    return document | {"notice": SENDING_NOTICE if extractor == "claude" else None}
