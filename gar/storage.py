@@ -198,7 +198,7 @@ def _router(manifest: dict[str, Any], parts: Parts) -> GARRouter:
 
 
 def _probe(forecaster: Forecaster) -> np.ndarray:
-    """Estimates for two made-up queries. They are stored, to show on loading that all still computes alike."""
+    """Estimates for two made-up queries. They are stored, to show on loading that nothing has changed."""
     queries = Queries(len(_PROBES), estimated_tokens=np.array([100, 300.0]))
     if forecaster.features is None:
         width = len(forecaster.accuracy.weights_)
@@ -236,7 +236,9 @@ def _estimator(stored: dict[str, Any] | None, role: str, pool: ModelPool, parts:
     attributes |= {name: _array(parts, f"{role}/{name.rstrip('_')}.npy") for name in kind.arrays}
     if kind.dropin:
         content = parts.get(f"{role}/dropin.skops")
-        attributes |= zip(kind.dropin, dropins.from_bytes(content) if content else (None, {}), strict=True)
+        width = len(attributes["weights_"]) + bool(attributes.get("uses_tokens_"))
+        dropin = dropins.from_bytes(content, width) if content else (None, {})
+        attributes |= zip(kind.dropin, dropin, strict=True)
     if kind.cls is LogisticAccuracyEstimator:
         attributes["_fitted_on"] = None
     vars(estimator).update(attributes)

@@ -4,13 +4,13 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
-from importlib import import_module
-from importlib.util import find_spec
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
 from gar import __version__
+from gar.cli import compare, esg, fit, grid, route, serve
+from gar.cli.console import say
 from gar.errors import GarError
 
 app = typer.Typer(
@@ -20,9 +20,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for _module, _name in [("esg", "esg"), ("esg", "esg_score"), ("grid", "grid"), ("serve", "serve")]:
-    if find_spec(f"gar.cli.{_module}"):
-        app.command()(getattr(import_module(f"gar.cli.{_module}"), _name))
+for _command in (compare.compare, fit.fit, route.route, esg.esg, esg.esg_score, grid.grid, serve.serve):
+    app.command()(_command)
 
 
 def _print_version(asked: bool) -> None:
@@ -46,9 +45,17 @@ def main(args: Sequence[str] | None = None) -> None:
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ.setdefault(name, "1")
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: typer.echo(f"Warning: {message}", err=True)
+        warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
         try:
             app(args, prog_name="gar")
         except GarError as error:
-            typer.echo(f"Error: {error}", err=True)
-            sys.exit(1)
+            _fail(error)
+        except OSError as error:  # such as a full disk behind standard output
+            _fail(f"{error.filename or 'Input or output'} failed: {error.strerror or error}.")
+        except MemoryError:
+            _fail("Out of memory. Use a sample of the queries, or a larger machine.")
+
+
+def _fail(message: object) -> NoReturn:
+    say(f"Error: {message}")
+    sys.exit(1)

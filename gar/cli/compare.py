@@ -1,0 +1,63 @@
+"""`gar compare`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import gar
+from gar.cli import options
+from gar.cli.console import columns, progress, say, show, write_csv
+from gar.cli.inputs import check_output, read_grids
+
+REPORT = "report.html"
+
+
+@options.with_setting_flags
+def compare(
+    log: options.Log,
+    pool: options.Pool,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", metavar="DIR", help=f"Write {REPORT} into this folder.")
+    ] = None,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="What you run today.  [default: the largest]")
+    ] = None,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print every figure and interval, as CSV.")] = False,
+    settings: options.Settings = None,
+    grids: options.Grids = None,
+    timezone: options.Timezone = None,
+    **flags: Any,
+) -> None:
+    """Compare every policy and baseline on a log.
+
+    It recommends a router, or a single model where that is as good, and gives the command that fits it.
+    --policy names the router to recommend. No query is scored by a router that was fitted or tuned on it.
+
+    \b
+    gar compare runs.csv --pool pool.toml --out report
+    """
+    if out:
+        check_output(out / REPORT, log, pool, settings, *grids or ())
+    from gar.tuning import as_settings
+
+    chosen = as_settings(settings, **options.given(flags))
+    inputs = [log, "--pool", pool, *(word for file in grids or () for word in ("--grid", file))]
+    inputs += ["--timezone", timezone] if timezone else []
+    with progress("Comparing") as tell:
+        models, grid = gar.ModelPool.from_file(pool), read_grids(grids, timezone)
+        result = gar.compare(
+            gar.read_log(log), models, chosen, baseline=baseline, grid=grid, progress=tell, inputs=inputs
+        )
+        if out:
+            result.save(out / REPORT)
+    say(*result.assumptions, result.certificate, " ")
+    if as_csv:
+        write_csv(result.table.reset_index())
+    else:
+        table = result.readable()
+        show(
+            columns([list(table), *table.to_numpy().tolist()], "<" + ">" * (table.shape[1] - 2) + "<") + "\n"
+        )
+    show(result.summary(), err=as_csv)
+    say(out and f"\nThe report is in {out / REPORT}.")

@@ -1,0 +1,78 @@
+"""Data to standard output, and messages and progress to standard error."""
+
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import typer
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+QUIET_S = 5.0  # off a terminal, work that is done by then shows no progress
+
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+# A cell that a spreadsheet would run. One that only looks so after apostrophes counts too, so that dropping
+# the first apostrophe always undoes the change.
+_FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)['\s]*[=+\-@]")
+
+
+def show(text: object, err: bool = False) -> None:
+    """Print text for a person. A name from a file cannot steer the terminal."""
+    typer.echo(_CONTROL.sub(" ", str(text)), err=err)
+
+
+def say(*messages: object) -> None:
+    """Print each message that is not empty, on standard error."""
+    for message in filter(None, messages):
+        show(message, err=True)
+
+
+def write(text: str) -> None:
+    """Print data for a program: UTF-8 and bare line feeds on every platform."""
+    content = memoryview(text.encode())
+    while content:  # a pipe that closes part-way takes some bytes, and fails only on the next write
+        content = content[sys.stdout.buffer.write(content) :]
+    sys.stdout.buffer.flush()
+
+
+def write_csv(frame: "pd.DataFrame") -> None:
+    """A table as CSV. Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    changed = 0
+    for name in frame.select_dtypes(exclude=["number", "bool"]):
+        if risky := {cell: f"'{cell}" for cell in frame[name].unique() if _FORMULA.match(str(cell))}:
+            frame = frame.assign(**{name: frame[name].map(risky).fillna(frame[name])})
+            changed += len(risky)
+    write(frame.to_csv(index=False, lineterminator="\n"))
+    if changed:
+        say(f"Put an apostrophe before {changed:,} values that a spreadsheet would run as formulas.")
+
+
+@contextmanager
+def progress(doing: str) -> Iterator[Callable[[int, int], None]]:
+    """A function to call with (steps done, steps in all): a bar on a terminal, and lines in a log."""
+    if sys.stderr.isatty():
+        from rich.console import Console
+        from rich.progress import BarColumn, Progress, TimeElapsedColumn
+
+        columns = "{task.description}", BarColumn(), TimeElapsedColumn()
+        with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+            task = bar.add_task(doing, total=None)
+            yield lambda done, total: bar.update(task, completed=done, total=total)
+    else:
+        loud = time.monotonic() + QUIET_S
+        yield lambda done, total: say(time.monotonic() > loud and f"{doing}: step {done} of {total}.")
+
+
+def columns(rows: Sequence[Sequence[str]], align: str) -> str:
+    """Plain columns, never wrapped or cut, so that grep and a narrow terminal lose nothing.
+
+    >>> print(columns([["model", "g"], ["a", "0.25"]], "<>"))
+    model     g
+    a      0.25
+    """
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map("{:{}{}}".format, row, align, widths)).rstrip() for row in rows)

@@ -1,0 +1,47 @@
+"""`gar fit`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import gar
+from gar.cli import options
+from gar.cli.console import progress, say
+from gar.cli.inputs import check_output, read_grids
+
+
+@options.with_setting_flags
+def fit(
+    log: options.Log,
+    pool: options.Pool,
+    out: Annotated[Path, typer.Option("--out", "-o", metavar="ROUTER", help="The file to save it in.")],
+    settings: options.Settings = None,
+    grids: options.Grids = None,
+    timezone: options.Timezone = None,
+    **flags: Any,
+) -> None:
+    """Fit a router on a log, and save it.
+
+    By default, it emits the least carbon that keeps 95% of the best model's accuracy, with 95% confidence.
+    With --budget-g, it is as accurate as that budget allows. The word none unsets a setting.
+
+    \b
+    gar fit runs.csv --pool pool.toml -o router.gar --keep 0.97 --latency-ms 4000
+    """
+    check_output(out, log, pool, settings, *grids or ())
+    from gar.tuning import as_settings
+
+    chosen = as_settings(settings, **options.given(flags))
+    with progress("Fitting") as tell:
+        models, grid = gar.ModelPool.from_file(pool), read_grids(grids, timezone)
+        router = gar.fit(gar.read_log(log), models, chosen, grid=grid, progress=tell)
+        router.save(out)
+    say(
+        *router.notes,
+        f"Energy: {'; '.join(dict.fromkeys(model.energy_source for model in router.pool))}.",
+        router.grid.describe(router.choices.regions),
+        router.certificate,
+        f"Saved {router.policy.label} in {out}. Try: {shlex.join(['gar', 'route', str(out), 'a prompt'])}",
+    )

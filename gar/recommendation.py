@@ -1,0 +1,181 @@
+"""What to run: a router, or a single model where that is as good. And which models can go."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from gar.certify import Promise
+from gar.frontier import PRICES
+from gar.metrics import Bootstrap, interval, summarise
+from gar.policies import Policy, Price, from_settings
+from gar.replay import Run, Workload
+from gar.settings import DEFAULT_KEEP, POLICY_OPTIONS, GarSettings
+from gar.tuning import Tuned
+
+LEAST_SAVING = 0.02  # a router that saves less than this over one model is not worth running
+LEAST_SHARE = 0.01  # of the requests: a model that never gets this much is not worth hosting
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    """`run` is what the recommended setting did on the log."""
+
+    name: str  # a policy's label, or a model and its region
+    headline: str
+    reason: str
+    run: Run
+    routed: bool
+
+
+def recommend(
+    workload: Workload, settings: GarSettings, tuned: Tuned, routed: Run, baseline: str, today: Run
+) -> Recommendation:
+    """The router, unless one model meets the same demands and cannot be shown to emit more.
+
+    `tuned` is the router as `gar.fit` gives it, and `routed` is its score with no query tuned on.
+    """
+    label, certificate = tuned.policy.label, tuned.certificate
+    uncertified = certificate is not None and not certificate.holds
+    single = _cheapest_single(workload, settings, tuned, routed)
+    if uncertified:
+        assert certificate is not None
+        remedy = (
+            "More queries are unlikely to help: lower the target, or loosen the limits."
+            if certificate.more_queries is None
+            else f"About {certificate.more_queries:,} more queries would settle it, or a lower target."
+        )
+        reason = (
+            f"Nothing can be certified for routing: {certificate.queries:,} queries cannot show that it "
+            f"keeps an accuracy of {certificate.target:.1%}. {remedy}"
+        )
+        if single is None:
+            reason += " No single model can be shown to meet the target and the limits either."
+            headline = "The target cannot be promised: use the most accurate model that meets the limits"
+            return Recommendation(
+                "Most accurate within limits", headline, reason, workload.replay(tuned.policy), True
+            )
+    elif single is None:
+        reason = f"{_aim(settings, tuned)} No single model does as well within the limits."
+        return Recommendation(label, f"Route with {label}", reason, routed, True)
+
+    item = workload.choices.items[single.choice[0]]
+    name = f"{item.name} in {item.region}"
+    if not uncertified:
+        over = summarise({label: routed}, single).iloc[0]
+        if over["saving_low"] > 0 and over["saving"] >= LEAST_SAVING:
+            reason = (
+                f"{_aim(settings, tuned)} It emits {over['saving']:.0%} less than the best single model that would "
+                f"also do, {name}."
+            )
+            return Recommendation(label, f"Route with {label}", reason, routed, True)
+        meets = "meets the target" if certificate else "is at least as accurate"
+        reason = (
+            f"A single model is as good as routing: {name} {meets}, and on this log {label} shows no clear "
+            f"saving of {LEAST_SAVING:.0%} or more over it."
+        )
+    same = (item.name, item.region) == (baseline, today.region[0])
+    headline = f"Keep what you run today: {name}" if same else f"Use one model: {name}"
+    return Recommendation(name, headline, reason, single, False)
+
+
+def _aim(settings: GarSettings, tuned: Tuned) -> str:
+    if (c := tuned.certificate) is None:
+        budget = getattr(tuned.policy, "budget_g", None)
+        aim = f"It aims at a budget of {budget:.3g} g CO₂e a request. " if budget else ""
+        return " ".join([f"{aim}Its accuracy is estimated, not certified.", *tuned.notes])
+    sure = "no safety margin" if c.confidence == 0.5 else f"{c.confidence * 100:g}% confidence"
+    share = f"{100 * (settings.keep or DEFAULT_KEEP):g}% of the best model's accuracy ({c.target:.1%} here)"
+    target = share if settings.accuracy is None else f"an accuracy of {c.target:.1%}"
+    return (
+        f"It {'aims at' if c.confidence == 0.5 else 'is certified to keep'} {target}, with {sure}. "
+        f"The best model, {c.best_model}, scores {c.best_accuracy:.1%}."
+    )
+
+
+def _cheapest_single(workload: Workload, settings: GarSettings, tuned: Tuned, routed: Run) -> Run | None:
+    """The choice that emits least, of those that could take all the traffic in the router's place."""
+    choices, promise = workload.choices, Promise(workload.correct, settings)
+    accuracies = workload.correct.mean(axis=0)
+    feasible = from_settings(Policy, settings).feasible(workload.estimates)
+    budget = settings.budget_g if "budget_g" in POLICY_OPTIONS[settings.policy] else None
+    for choice in np.argsort(workload.carbon_g.mean(axis=0), kind="stable"):
+        run = workload.score(np.full(len(workload), choice))
+        if tuned.certificate is None:
+            accurate = accuracies[choice] >= routed.correct.mean() - 1e-12
+        else:  # the most accurate model is what `keep` is a share of, so it needs no proof
+            is_best = accuracies[choice] >= tuned.certificate.best_accuracy - 1e-12
+            shown = (
+                accuracies[choice] >= tuned.certificate.target - 1e-12 and promise.margin(run.correct) >= 0
+            )
+            accurate = shown or (is_best and settings.accuracy is None)
+        breaks_a_limit = (
+            choices.caps[choices.region[choice]] < 1
+            or (settings.latency_ms and np.mean(run.latency_ms <= settings.latency_ms) < 0.95)
+            or (budget and run.carbon_g.mean() > budget)
+            or (
+                settings.tau
+                and feasible is not None
+                and (~feasible[:, choice]).mean() > routed.violated.mean()
+            )
+        )
+        if accurate and not breaks_a_limit:
+            return run
+    return None
+
+
+def model_verdicts(workload: Workload, settings: GarSettings, recommended: Run) -> pd.DataFrame:
+    """A row for each model, alone in its cleanest allowed region, and whether it is ever worth using.
+
+    It never is if GAR-Price hardly picks it at any price, or if another model is no worse in accuracy and
+    in carbon, and dropping it is no clear loss at any price. What is recommended is always worth using.
+    """
+    choices, bootstrap = workload.choices, Bootstrap(len(workload))
+    names, carbon = choices.pool.names, workload.carbon_g.mean(axis=0)
+    accuracy = workload.correct.mean(axis=0)
+    policies = [from_settings(Price, settings, price=float(price)) for price in PRICES[::4]]
+    runs = [workload.replay(policy) for policy in policies]
+
+    def shares(run: Run) -> np.ndarray:
+        return np.bincount(choices.model[run.choice], minlength=len(names)) / len(run)
+
+    used, most = shares(recommended), np.max([shares(run) for run in (*runs, recommended)], axis=0)
+    rows = {}
+    for model in dict.fromkeys(choices.model.tolist()):
+        own = choices.model == model
+        choice = int(np.where(own, carbon, np.inf).argmin())
+        no_worse = ~own & (accuracy >= accuracy[choice]) & (carbon <= carbon[choice])
+        better = np.flatnonzero(no_worse & ((accuracy > accuracy[choice]) | (carbon < carbon[choice])))
+        never = None
+        if most[model] < LEAST_SHARE:
+            never = f"it gets under {LEAST_SHARE:.0%} of the requests at any setting"
+        elif len(better) and used[model] < 0.5 and not _missed(workload, own, policies, runs):
+            rival = choices.items[better[accuracy[better].argmax()]].name
+            never = f"{rival} is as accurate or more, for no more carbon, and routing is as good without it"
+        if never:
+            verdict = f"Never worth using: {never}."
+        elif used[model] >= LEAST_SHARE:
+            verdict = "Worth using."
+        else:
+            verdict = "Worth using only at another target."
+        rows[names[model]] = (
+            {"region": choices.items[choice].region}
+            | interval("accuracy", bootstrap.means(workload.correct[:, choice]))
+            | interval("carbon_g", bootstrap.means(workload.carbon_g[:, choice]))
+            | {"share": used[model], "worth_using": never is None, "verdict": verdict}
+        )
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("model")
+
+
+def _missed(workload: Workload, dropped: np.ndarray, policies: list[Price], runs: list[Run]) -> bool:
+    """Whether, without some choices, any price gives more violations or clearly less for its carbon."""
+    without = workload.believing(allowed=np.broadcast_to(~dropped, workload.correct.shape))
+    unit = np.ravel(workload.estimates.unit_g)
+    for policy, run in zip(policies, runs, strict=True):
+        other = without.replay(policy)
+        loss = run.correct - other.correct - policy.price * (run.carbon_g - other.carbon_g) / unit
+        # 2.5 standard errors, not 2, since several prices are tried.
+        clear = loss.mean() > 2.5 * loss.std() / np.sqrt(len(loss)) + 1e-12
+        if clear or other.violated.mean() > run.violated.mean() + LEAST_SHARE:
+            return True
+    return False
