@@ -1,0 +1,154 @@
+"""Small pools, estimates and logs whose truth is known."""
+
+import numpy as np
+from scipy.special import expit
+
+from gar import (
+    AccuracyEstimator,
+    GARRouter,
+    GarSettings,
+    LatencyEstimator,
+    LinearCarbonEstimator,
+    Log,
+    ModelMetadata,
+    ModelPool,
+    Queries,
+    Query,
+)
+from gar.choices import Choices, Estimates
+from gar.evidence import Evidence
+from gar.forecast import Forecast
+from gar.grid import FixedGrid
+from gar.replay import Workload
+
+NAMES = ("small", "medium", "large")
+WH_PER_TOKEN = np.array([0.001, 0.002, 0.008])
+GRID = {"DE": 1000.0, "FR": 100.0, "PL": 2000.0}  # in DE, a watt-hour is a gram
+POLICY_OPTIONS = {
+    "gar": {"tau": 0.6},
+    "fixed": {"tau": 0.6, "c_cap": 0.3},
+    "epsilon": {"tau": 0.3, "epsilon": 0.1},
+    "target": {"keep": 0.9},
+    "primal-dual": {"tau": 0.3, "budget_g": 0.1, "window": 10},
+    "price": {"price": 0.05},
+    "budget": {"budget_g": 0.1, "window": 10},
+}
+
+
+def make_pool(homes=("DE", "DE", "DE"), **options):
+    """Three models. A hundred tokens take 0.1, 0.2 and 0.8 Wh."""
+    rows = zip(NAMES, (1, 10, 100), homes, WH_PER_TOKEN * 3600, strict=True)
+    return ModelPool((ModelMetadata(*row) for row in rows), **options)
+
+
+class GivenAccuracy(AccuracyEstimator):
+    """Reads its estimates from the features that `query` wrote."""
+
+    def fit(self, queries, values):
+        return self
+
+    def predict(self, queries):
+        return Queries.of(queries).features[:, :3]
+
+
+class GivenLatency(LatencyEstimator):
+    def fit(self, queries, values):
+        return self
+
+    def predict(self, queries):
+        return Queries.of(queries).features[:, 3:]
+
+
+def query(p=(0.5, 0.7, 0.9), ms=(100, 200, 300), tokens=100, **known):
+    return Query(features=np.r_[p, ms], estimated_tokens=tokens, **known)
+
+
+def random_queries(n, seed=0, regions=(None,)):
+    """Rounded, so that ties are common."""
+    rng = np.random.default_rng(seed)
+    return [
+        query(
+            rng.random(3).round(1),
+            rng.integers(1, 6, 3) * 100,
+            int(rng.integers(20, 200)),
+            dataset=("a", "b", None)[rng.integers(3)],
+            allowed_regions=regions[rng.integers(len(regions))],
+        )
+        for _ in range(n)
+    ]
+
+
+def make_router(pool=None, grid=GRID, carbon=None, **options):
+    pool = pool or make_pool()
+    estimators = GivenAccuracy(pool), GivenLatency(pool), carbon or LinearCarbonEstimator()
+    return GARRouter(pool, *estimators, custom_grid=grid, **options)
+
+
+def router_for(name, pool=None, **options):
+    """A router with one of the seven policies, under options that bind on `random_queries`."""
+    from gar.policies import Target
+
+    if name == "target":
+        policy = Target(floors={"a": 0.3, "b": 0.8}, tau=0.5, latency_ms=options.get("L"))
+        return make_router(pool, policy=policy, **options)
+    return make_router(pool, policy=name, **POLICY_OPTIONS[name] | options)
+
+
+def pick(router, *args, **kwargs):
+    model, violated = router.route(query(*args, **kwargs))
+    return model.name, violated
+
+
+def make_workload(correct, carbon_g, p=None, latency_ms=None, dataset=None):
+    """Carbon and latency are estimated exactly. A single row of them serves for every request."""
+    correct = np.array(correct, dtype=float)
+    carbon, p, latency = (
+        np.broadcast_to(np.array(default if given is None else given, dtype=float), correct.shape).copy()
+        for given, default in ((carbon_g, None), (p, 0.5), (latency_ms, [100, 200, 300]))
+    )
+    tags = np.array(["all"] * len(correct) if dataset is None else dataset, dtype=object)
+    choices = Choices(make_pool(), GarSettings(), FixedGrid(GRID), 1.0)
+    estimates = Estimates(choices, p, latency, carbon, dataset=tags)
+    return Workload(estimates, correct, carbon, carbon, latency, tags)
+
+
+WORDS = ["cat", "bread", "river", "market", "engine", "treaty", "enzyme", "tensor"]
+
+
+def make_world(n, seed=0, skill=(0.0, 0.7, 1.5), tags=True, prompts=True, fractional=False):
+    """A log and each answer's true chance. Difficulty follows the task and one word of the prompt."""
+    rng = np.random.default_rng(seed)
+    task, word = rng.integers(2, size=n), rng.integers(len(WORDS), size=n)
+    chance = expit((1.8 - 0.4 * word - 0.8 * task)[:, None] + np.array(skill))
+    correct = rng.binomial(4, chance) / 4 if fractional else (rng.random((n, 3)) < chance) * 1.0
+    tokens = np.ceil(60 * (1 + task[:, None]) * rng.lognormal(0, 0.3, (n, 3)))
+    latency = tokens * [5, 10, 20] * rng.lognormal(0, 0.3, (n, 3))
+    texts = [
+        f"{('Tell me of', 'Work out')[t]} the {WORDS[w]}, case {seed:04d}{i:06d}."
+        for i, (t, w) in enumerate(zip(task, word, strict=True))
+    ]
+    queries = Queries(
+        n,
+        prompt=np.array(texts, dtype=object) if prompts else None,
+        dataset=np.array(["chat", "maths"], dtype=object)[task] if tags else None,
+        query_id=np.array([f"q{i:06d}" for i in range(n)], dtype=object),
+    )
+    return Log(queries, NAMES, correct, tokens, latency, np.full((n, 3), np.nan)), chance
+
+
+def make_log(n=200, **options):
+    return make_world(n, **options)[0]
+
+
+def make_evidence(n, seed=0, pool=None, grid=GRID, noise=0.05, **options):
+    """Forecasts that are the truth with some noise, so that nothing has to be fitted; and the truth."""
+    log, chance = make_world(n, seed, prompts=False, **options)
+    log = log.replace(energy_wh=log.output_tokens * WH_PER_TOKEN)
+    p = (chance + np.random.default_rng([seed, 9]).normal(0, noise, chance.shape)).clip(0.01, 0.99)
+    tokens = np.full((n, 3), 95.0)
+    forecast = Forecast(p, tokens * [10, 20, 40], tokens * WH_PER_TOKEN, tokens)
+    return Evidence(log, pool or make_pool(), FixedGrid(grid), 0.76, forecast), chance
+
+
+def with_features(X, tokens=None):
+    return Queries(len(X), features=np.array(X, dtype=float), estimated_tokens=tokens)

@@ -1,0 +1,49 @@
+import pytest
+from builders import make_log, make_pool
+
+import gar
+from gar.grid import FixedGrid
+
+
+@pytest.fixture(scope="module")
+def router():
+    pool = make_pool((("DE", "FR"), ("DE", "FR"), "DE"))
+    return gar.fit(make_log(400), pool, keep=0.85, grid={"DE": 300, "FR": 100})
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"regions": ["FR"]},
+        {"region_caps": {"DE": 0.2}},
+        {"latency_ms": 900},
+        {"tau": 0.5},
+        {"price": 3.0},
+        {"grid": FixedGrid({"DE": 900, "FR": 100})},
+    ],
+    ids=lambda change: next(iter(change)),
+)
+def test_a_change_that_bears_on_the_promise_voids_it(router, change):
+    changed = router.replace(**change)
+    assert router.certificate.holds and not changed.certificate.holds
+    assert "void" in repr(changed)
+
+
+@pytest.mark.parametrize("change", [{"pue": 1.8}, {"grid": FixedGrid({"DE": 420, "FR": 140})}])
+def test_scaling_keeps_the_promise_and_every_pick(router, change):
+    changed, queries = router.replace(**change), make_log(200, seed=1).queries
+    assert changed.certificate.holds
+    assert changed.route_many(queries)[["model", "region"]].equals(
+        router.route_many(queries)[["model", "region"]]
+    )
+
+
+def test_undoing_a_change_renews_the_certificate(router):
+    assert router.replace(tau=0.5).replace(tau=None).certificate.holds
+
+
+def test_another_mix_of_tasks_is_noticed(router):
+    assert router.certificate.drift(["chat", "MATHS"] * 200) is None
+    assert router.certificate.drift([None] * 50) is None
+    assert "mix" in router.certificate.drift(["maths"] * 200)
+    assert "mix" in router.certificate.drift(["law"] * 200)
