@@ -1,0 +1,112 @@
+"""The figures of `gar.plots`, on axes that are kept and redrawn, which takes a third of the time."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import matplotlib as mpl
+import pandas as pd
+from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
+
+from gar import plots, style
+from gar.dashboard.markup import MACROS, html
+from gar.dashboard.outcome import Outcome
+from gar.frontier import policy_curve, to_frame
+from gar.pool import ModelPool
+from gar.settings import POLICY_LABELS, GarSettings
+
+POINTS = 30
+# The rule whose sweep is a policy's frontier. The others would need a search or a slow replay at each point.
+SWEPT = {"fixed": "gar", "target": "gar", "primal-dual": "price", "budget": "price"}
+_FONTS = b"system-ui, 'Segoe UI', 'DejaVu Sans', sans-serif"
+_PLAIN = FuncFormatter(lambda value, _: f"{value:,.10f}".rstrip("0").rstrip("."))
+
+
+class Chart:
+    """An SVG image. Its text stays text, so the browser sets it, sharp at any size."""
+
+    def __init__(self, name: str, width: float, height: float, left: float) -> None:
+        with mpl.rc_context():
+            self._figure, self._ax = style.figure(width=width, height=height)
+        self._figure.set_layout_engine(None)
+        self._figure.subplots_adjust(left / width, 0.45 / height, 1 - 0.15 / width, 1 - 0.08 / height)
+        self.name, self.view = name, html()
+
+    @contextmanager
+    def redrawn(self) -> Iterator[Any]:
+        ax = self._ax
+        with mpl.rc_context(style.RC | {"svg.fonttype": "none", "svg.hashsalt": "gar"}):
+            for artist in (*ax.lines, *ax.collections, *ax.texts):
+                artist.remove()
+            ax.containers.clear()
+            ax.relim()
+            ax.autoscale()
+            yield ax
+            svg = style.render(self._figure, "svg").replace(b"'DejaVu Sans'", _FONTS)
+        self.view.value = MACROS.image(self.name, svg)
+
+
+class FrontierChart(Chart):
+    def __init__(self) -> None:
+        super().__init__("Accuracy against carbon", 5.6, 3.3, left=0.6)
+        self._swept_for: tuple[Any, ...] = ()
+
+    def show(self, outcome: Outcome) -> None:
+        curve, models = self._sweep(outcome)
+        with self.redrawn() as ax:
+            ax.set_xscale("linear")
+            here = pd.DataFrame(outcome.headline, index=[POLICY_LABELS[outcome.settings.policy]])
+            plots.frontier(curve, ax, here, models)
+            ring = {"marker": "o", "markersize": 13, "mfc": "none", "color": style.INK, "linestyle": ""}
+            ax.plot(here["carbon_g"], here["accuracy"], zorder=5, label="Your settings", **ring)
+            ax.legend(handles=[ax.lines[0], ax.lines[-1]], loc="upper left")
+            if ax.get_xscale() == "linear":
+                ax.xaxis.set_major_locator(MaxNLocator(6))
+            ax.xaxis.set_major_formatter(_PLAIN)
+            ax.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+            ax.yaxis.set_major_formatter(PercentFormatter(1))
+
+    def _sweep(self, outcome: Outcome) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """The curve and the single models. They stand until a setting moves that bears on them."""
+        s, setup = outcome.settings, outcome.setup
+        rule = SWEPT.get(s.policy, s.policy)
+        limits = s.model_dump(include={"latency_ms", "gamma_l", "pue", "regions"})
+        swept = GarSettings(policy=rule, tau=None if rule == "gar" else s.tau, **limits)
+        key = outcome.trial.forecaster, setup.traced, s.pue, s.regions, swept
+        if key[:4] != self._swept_for[:4]:
+            model = outcome.workload.choices.model
+            points = plots.model_points(outcome.workload)
+            self._models = points.iloc[points["carbon_g"].reset_index(drop=True).groupby(model).idxmin()]
+        if key != self._swept_for:
+            uncapped = ModelPool(
+                setup.pool, setup.pool.pue, [replace(r, max_share=1) for r in setup.pool.regions]
+            )
+            curve = policy_curve(outcome.trial.test.replace(pool=uncapped), swept, POINTS)
+            self._curve, self._swept_for = to_frame({POLICY_LABELS[rule]: curve}), key
+        return self._curve, self._models
+
+
+class HistoryCharts:
+    """Rolling carbon, and lambda for a policy that moves it."""
+
+    def __init__(self) -> None:
+        self.carbon = Chart("Rolling carbon", 4.8, 2.1, left=0.85)
+        self.price = Chart("Carbon price", 4.8, 2.1, left=0.7)
+
+    def show(self, outcome: Outcome, window: int, moving: bool) -> None:
+        series = plots.history({outcome.tuned.policy.label: outcome.run}, window)
+        with self.carbon.redrawn() as ax:
+            _tidy(plots.rolling_carbon(series, ax, getattr(outcome.tuned.policy, "budget_g", None)))
+            ax.set_ylabel("g CO₂e a request")
+        if moving:
+            with self.price.redrawn() as ax:
+                _tidy(plots.price(series, ax))
+
+
+def _tidy(ax: Any) -> None:
+    ax.get_legend().remove()
+    ax.set_ylim(0, 1.1 * ax.dataLim.ymax or 1)
+    ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    ax.yaxis.set_major_locator(MaxNLocator(4))
+    ax.yaxis.set_major_formatter(_PLAIN)

@@ -1,0 +1,80 @@
+"""The whole page: the headline numbers, the panels beside them and the tabs below."""
+
+from typing import Any
+
+import ipywidgets as w
+
+from gar.dashboard.controls import SettingsPanel
+from gar.dashboard.data import DataPanel
+from gar.dashboard.markup import MACROS, box, html, stylesheet
+from gar.dashboard.outcome import Setup
+from gar.dashboard.prompt import PromptTab
+from gar.dashboard.regions import RegionsPanel
+from gar.dashboard.report import ReportTab
+from gar.dashboard.results import ResultsTab
+from gar.dashboard.saving import SavingPanel
+from gar.dashboard.session import Session
+from gar.dashboard.zones import GridTab
+from gar.files import StrPath
+from gar.grid import LiveGrid
+from gar.router import GARRouter
+from gar.settings import GarSettings
+from gar.studies import Study, load_study
+from gar.tuning import as_settings
+
+
+class Dashboard:
+    """Display it in a notebook. It opens on `study`, with `settings` or their file, if any are given."""
+
+    def __init__(
+        self,
+        study: Study | str = "demo",
+        settings: GarSettings | StrPath | None = None,
+        live_grid: LiveGrid | None = None,
+    ) -> None:
+        setup = Setup(study if isinstance(study, Study) else load_study(study))
+        self.session = session = Session(setup.loading(as_settings(settings)), self._draw)
+        self.data, self.panel = DataPanel(session), SettingsPanel(session)
+        self.regions, self.saving = RegionsPanel(session), SavingPanel(session)
+        self.grid, self.prompt, self.report = GridTab(live_grid), PromptTab(session), ReportTab(session)
+        self.results = ResultsTab(session, self.grid.prices)
+        self._panels = self.data, self.panel, self.regions, self.saving
+        self._tabs = self.results, self.prompt, self.grid, self.report
+
+        self.header, self.headline = html().add_class("gar-top"), html().add_class("gar-headline")
+        self.tabs = w.Tab([tab.view for tab in self._tabs], titles=[tab.title for tab in self._tabs])
+        session.on(self.tabs, lambda _: None)
+        side = box("gar-side", *(panel.view for panel in self._panels))
+        body = box("gar-body", self.headline, side, self.tabs)
+        self.view = box("gar-app mathjax_ignore", stylesheet(), session.banner, self.header, body)
+        with session.acting():
+            pass
+
+    @property
+    def settings(self) -> GarSettings:
+        """The settings on screen."""
+        return self.session.outcome.settings
+
+    @property
+    def router(self) -> GARRouter:
+        """A fresh copy of the router whose results are on screen."""
+        return self.session.outcome.router.replace()
+
+    def close(self) -> None:
+        """Stop following the live grid, and take the page away."""
+        self.grid.close()
+        self.view.close()
+
+    def _draw(self) -> None:
+        """The numbers go first, since they are quick. A tab is drawn only while it is open."""
+        outcome = self.session.outcome
+        self.header.value = MACROS.header(outcome.setup.study)
+        self.headline.value = MACROS.headline(outcome)
+        for part in (*self._panels, self._tabs[self.tabs.selected_index or 0]):
+            part.show(outcome)
+
+    def __repr__(self) -> str:
+        return f"Dashboard({self.session.setup.study.name})"
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
+        return self.view._repr_mimebundle_(**options) | {"text/plain": repr(self)}

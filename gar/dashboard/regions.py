@@ -1,0 +1,73 @@
+"""Where the models may run, and how much of the traffic each region may get."""
+
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import ipywidgets as w
+
+from gar.dashboard.markup import MACROS, box, card, html, reveal
+from gar.dashboard.outcome import Outcome
+from gar.dashboard.session import Session
+from gar.errors import GarError
+from gar.regions import zone_of
+
+
+class Row(NamedTuple):
+    allowed: w.Checkbox
+    label: w.HTML
+    cap: w.BoundedFloatText
+    view: w.Box
+
+
+class RegionsPanel:
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.traced = w.Checkbox(description="Run every model in six regions", indent=False)
+        self.rows: dict[str, Row] = {}
+        self._table = box("gar-stack")
+        self.view = card("Regions", self.traced, html(MACROS.region_head()), self._table)
+        session.on(self.traced, self._spread)
+
+    def show(self, outcome: Outcome) -> None:
+        setup, settings = outcome.setup, outcome.settings
+        reveal(self.traced, setup.traceable)
+        self.traced.value = setup.traced
+        allowed = set(map(zone_of, settings.regions or setup.regions))
+        caps = {zone_of(region.name): region.max_share for region in setup.pool.regions}
+        caps |= {zone_of(region): cap for region, cap in settings.region_caps.items()}
+        means = setup.study.grid.mean(tuple(setup.regions.values()))
+        for (zone, name), mean in zip(setup.regions.items(), means, strict=True):
+            row = self.rows.get(zone) or self.rows.setdefault(zone, self._row(zone))
+            row.allowed.value, row.allowed.tooltip = zone in allowed, f"Allow {name}"
+            row.label.value = MACROS.region(name, mean)
+            row.cap.value, row.cap.disabled = round(100 * caps.get(zone, 1), 6), zone not in allowed
+        self._table.children = [self.rows[zone].view for zone in setup.regions]
+
+    def _row(self, zone: str) -> Row:
+        allowed, label = w.Checkbox(indent=False), html()
+        cap = w.BoundedFloatText(100, min=0, max=100, step=5, tooltip="Most traffic that it may get (%)")
+        self.session.on(allowed, partial(self._allow, zone))
+        self.session.on(cap, partial(self._cap, zone))
+        return Row(allowed, label, cap, box("gar-region", allowed, label, cap))
+
+    def _spread(self, traced: bool) -> None:
+        setup = replace(self.session.setup, traced=traced)
+        # Listed in full, so that saved settings bring the six regions back.
+        self.session.change(setup.setting(regions=tuple(setup.regions) if traced else None, region_caps={}))
+
+    def _allow(self, zone: str, _: bool) -> None:
+        setup = self.session.setup
+        regions = tuple(name for zone, name in setup.regions.items() if self.rows[zone].allowed.value)
+        if not regions:
+            raise GarError("Requests have to go somewhere. Keep at least one region ticked.")
+        self.session.set(regions=None if len(regions) == len(setup.regions) and not setup.traced else regions)
+
+    def _cap(self, zone: str, percent: float) -> None:
+        setup = self.session.setup
+        if percent == 0:
+            raise GarError(f"To send nothing to {setup.regions[zone]}, untick it. A cap is above 0%.")
+        caps = {name: cap for name, cap in setup.settings.region_caps.items() if zone_of(name) != zone}
+        if percent < 100 or any(zone_of(r.name) == zone and r.max_share < 1 for r in setup.pool.regions):
+            caps[setup.regions[zone]] = percent / 100
+        self.session.set(region_caps=caps)
