@@ -54,6 +54,13 @@ def figures(value: float, digits: int = 3) -> str:
     return f"{float(rounded):,.{max(digits - 1 - int(rounded.split('e')[1]), 0)}f}"
 
 
+def widen(tidy: pd.DataFrame, rows: str, columns: str, value: str) -> pd.DataFrame:
+    """A column for each label in `columns`, holding `value` with its interval."""
+    parts = {name: part.set_index(rows) for name, part in tidy.groupby(columns, sort=False)}
+    ends = ("", "_low", "_high")
+    return pd.DataFrame({f"{name}{end}": part[value + end] for name, part in parts.items() for end in ends})
+
+
 def chosen(table: pd.DataFrame, columns: list[str] | None) -> pd.DataFrame:
     """The table with its index as columns, then only those asked for, each with its interval."""
     index = [name for name in table.index.names if name is not None]

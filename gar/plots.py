@@ -3,7 +3,7 @@
 None uses pyplot. A column X is drawn with its interval where the frame has X_low and X_high.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from textwrap import fill
 from typing import Any
 
@@ -13,6 +13,7 @@ from matplotlib.colors import to_rgb
 from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
 from gar import style
+from gar.floors import Search, Step
 from gar.frontier import single_models, to_frame
 from gar.metrics import rolling_carbon_g
 from gar.replay import Run, Workload
@@ -25,7 +26,7 @@ MAX_POINTS = 1500  # of a long series, which is more than a figure has pixels
 
 
 def frontier(
-    curves: pd.DataFrame,
+    curves: pd.DataFrame | None,
     ax: Axes | None = None,
     points: pd.DataFrame | None = None,
     models: pd.DataFrame | None = None,
@@ -39,7 +40,7 @@ def frontier(
     axis is logarithmic if `log`, or by default if it spans more than a factor of 20.
     """
     ax = _axes(ax)
-    for place, (name, curve) in enumerate(curves.groupby("policy", sort=False)):
+    for place, (name, curve) in enumerate(() if curves is None else curves.groupby("policy", sort=False)):
         front, how = pareto(curve), look(name, place)
         every = max(len(front) // 6, 1)
         marks = {"markersize": 4, "markevery": (place % every, every)}
@@ -80,13 +81,13 @@ def pareto(curve: pd.DataFrame) -> pd.DataFrame:
 
 
 def traffic(shares: pd.DataFrame, ax: Axes | None = None, colours: Mapping[str, Any] | None = None) -> Axes:
-    """A stacked bar for each policy, from `metrics.traffic`, by model or by region."""
+    """A stacked bar for each policy, from `metrics.traffic`, by model or by region, in `colours`' order."""
     by = "model" if "model" in shares else "region"
     policies, parts = shares["policy"].unique(), shares[by].unique()
     wide = shares.pivot(index="policy", columns=by, values="share").reindex(policies)[parts].fillna(0)
     colours = colours or (style.model_colours if by == "model" else style.region_colours)(parts)
     ax, left = _axes(ax, height=1.1 + 0.27 * max(len(wide), len(parts) * 0.7)), np.zeros(len(wide))
-    for name, share in wide.items():
+    for name, share in wide[[name for name in colours if name in wide]].items():
         bars = ax.barh(range(len(wide)), share, 0.75, left, color=colours[name], label=plain(name, 26))
         ink = INK if np.dot(to_rgb(colours[name]), (0.3, 0.6, 0.1)) > 0.5 else "white"
         labels = [f"{value:.0%}" if value >= 0.07 else "" for value in share]
@@ -125,12 +126,27 @@ def price(series: pd.DataFrame, ax: Axes | None = None) -> Axes:
     return legend(ax)
 
 
-def intervals(table: pd.DataFrame, column: str, ax: Axes | None = None, label: str | None = None) -> Axes:
-    """A dot and its interval for each row. The index names the rows."""
+def intensity(regions: pd.DataFrame, ax: Axes | None = None) -> Axes:
+    """The grid's intensity in each region (a column), over the index."""
+    ax = _axes(ax, height=2.4)
+    for name, colour in style.region_colours(regions).items():
+        ax.plot(regions[name].iloc[:: -(-len(regions) // MAX_POINTS)], color=colour, lw=1, label=plain(name))
+    ax.set(ylabel="Grid intensity\n(g CO₂e/kWh)", ylim=(0, 1.08 * ax.dataLim.ymax + 1))
+    return legend(ax)
+
+
+def intervals(
+    table: pd.DataFrame,
+    column: str,
+    ax: Axes | None = None,
+    label: str | None = None,
+    name: str | None = None,
+) -> Axes:
+    """A dot and its interval for each row. `label` names the axis, and `name` the dots in a legend."""
     ax = _axes(ax, height=1 + 0.25 * len(table))
-    for place, (name, row) in enumerate(table.iterrows()):
-        how = style.LOOKS.get(name, style.Look(INK, "o"))
-        ax.errorbar(row[column], place, xerr=_errors(row, column), color=how.color, marker=how.marker, lw=1)
+    for place, (key, row) in enumerate(table.iterrows()):
+        how = style.LOOKS.get(key, style.Look(INK, "o"))._asdict()
+        ax.errorbar(row[column], place, xerr=_errors(row, column), lw=1, label=name and plain(name), **how)
     _rows(ax, table.index)
     ax.xaxis.set_major_locator(MaxNLocator(4))
     ax.set_xlabel(label or column)
@@ -154,6 +170,63 @@ def choices(candidates: pd.DataFrame, ax: Axes | None = None, tau: float | None 
     names = candidates["model"] + ", " + candidates["region"]
     _name_points(ax, candidates.rename(columns={"p_correct": "accuracy"}).set_axis(names))
     return legend(ax)
+
+
+def reliability(bins: pd.DataFrame, ax: Axes | None = None) -> Axes:
+    """One model's rows of `calibration.reliability`: the share that was right, against the prediction."""
+    ax = _axes(ax, width=4.5)
+    ax.axline((0.5, 0.5), slope=1, color=GREY, linestyle=":", linewidth=1, label="Perfect")
+    for place, (name, part) in enumerate(bins.groupby("estimator", sort=False)):
+        how = look(name, place)._asdict() | {"linewidth": 1, "markersize": 4 - place, "label": plain(name)}
+        ax.errorbar(part["predicted"], part["observed"], _errors(part, "observed"), elinewidth=0.6, **how)
+    ax.set(xlabel="Predicted chance", ylabel="Share right")
+    return legend(ax)
+
+
+def bisection(curve: pd.DataFrame, search: Search, ax: Axes | None = None) -> Axes:
+    """A search's path, over the `curve` (columns tau and accuracy) that it probes."""
+    ax, path, colour = _axes(ax), pd.DataFrame(search.path, columns=Step._fields), look("GAR-Target").color
+    ax.plot(curve["tau"], curve["accuracy"], color=GREY, linewidth=1, label="Every floor")
+    ax.axhline(search.aim, color=INK, linestyle="--", linewidth=0.8, label="Aim")
+    ax.plot(path["tau"], path["accuracy"], "o-", color=style.BLUE, lw=0.6, ms=3, label="Steps 1, 2, 3, …")
+    for step, row in enumerate(path[:3].itertuples(), 1):
+        text = {"textcoords": "offset points", "ha": "right", "size": 7, "color": style.BLUE}
+        ax.annotate(str(step), (row.tau, row.accuracy), (-2, 3), **text).set_in_layout(False)
+    ax.plot(
+        search.tau, search.accuracy, "D", color=colour, markeredgecolor="white", ms=6, label="Floor found"
+    )
+    ax.margins(0.06, 0.12)
+    ax.set(xlabel="Floor τ", ylabel="Accuracy")
+    return legend(ax)
+
+
+def estimates(table: pd.DataFrame, x: str, y: str, ax: Axes | None = None, name: str = "") -> Axes:
+    """A line through the rows, with the interval of `y` as a band. `name` gives its look and label."""
+    ax, how = _axes(ax, height=3), look(name, len(ax.get_lines()) if ax else 0)
+    ax.plot(table[x], table[y], label=plain(name), **how._asdict())
+    if f"{y}_low" in table:
+        ax.fill_between(table[x], table[f"{y}_low"], table[f"{y}_high"], color=how.color, alpha=0.15, lw=0)
+    return ax
+
+
+def as_one(axes: Iterable[Axes]) -> Axes:
+    """Make panels of one kind read as one figure: one legend above, and each axis named once."""
+    axes, once = list(axes), {}
+    fig, xlabel, ylabel = axes[0].figure, axes[0].get_xlabel(), axes[0].get_ylabel()
+    for ax in axes:
+        handles, labels = ax.get_legend_handles_labels()
+        once |= dict(zip(labels, handles, strict=True))
+        if ax.get_legend():
+            ax.get_legend().remove()
+    for ax in axes:
+        place = ax.get_subplotspec()
+        if ax.get_xlabel() == xlabel and place.num1 + place.get_gridspec().ncols < len(axes):
+            ax.set_xlabel("")
+        if ax.get_ylabel() == ylabel and not place.is_first_col():
+            ax.set_ylabel("")
+    if once:
+        fig.legend(once.values(), once, loc="outside upper center", ncols=min(len(once), 5))
+    return axes[0]
 
 
 def legend(ax: Axes, **options: Any) -> Axes:
@@ -202,6 +275,6 @@ def _name_points(ax: Axes, points: pd.DataFrame) -> None:
             if abs(x - other_x) < 0.22 and below > other_y - 0.045:
                 below = other_y - 0.045
         taken.append((x, below))
-        side = {"ha": "right", "x": x - 0.012} if x > 0.85 else {"ha": "left", "x": x + 0.012}
+        side = {"ha": "right", "x": x - 0.018} if x > 0.85 else {"ha": "left", "x": x + 0.018}
         text = {"s": plain(points.index[row], 28), "va": "center", "size": 7, "color": GREY}
         ax.text(y=max(below, 0.02), transform=ax.transAxes, **side, **text).set_in_layout(False)
