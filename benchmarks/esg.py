@@ -2,7 +2,8 @@
 
     python benchmarks/esg.py [REPORT.pdf ...]
 
-Each report is timed as it is, and with its pages repeated to make 200.
+Each report is timed as it is, and with its pages repeated to make 200. The ratio is the median of nine
+pairs of runs, in CPU time.
 """
 
 import io
@@ -10,6 +11,7 @@ import sys
 import time
 from itertools import cycle, islice
 from pathlib import Path
+from statistics import median
 
 import pypdf
 import pypdfium2
@@ -43,9 +45,10 @@ def main(paths: list[Path]) -> None:
     for name, content in (
         (path.name, pdf) for path in paths for pdf in (path.read_bytes(), lengthened(path))
     ):
-        runs = [(cpu_seconds(bare_text, content), cpu_seconds(extract, content)) for _ in range(5)]
-        bare, whole = map(min, zip(*runs, strict=True))
-        print(f"{name:32} {len(bare_text(content)):5} {bare:7.3f} {whole:7.3f} {whole / bare:6.2f}")
+        runs = [(cpu_seconds(bare_text, content), cpu_seconds(extract, content)) for _ in range(9)]
+        bare, whole = map(median, zip(*runs, strict=True))
+        ratio = median(ours / theirs for theirs, ours in runs)
+        print(f"{name:32} {len(bare_text(content)):5} {bare:7.3f} {whole:7.3f} {ratio:6.2f}")
 
 
 if __name__ == "__main__":

@@ -47,7 +47,9 @@ def read_company(pages: list[Page]) -> Claim | None:
                 if name and words:
                     votes[" ".join(words)] += 2 if kind < 2 else 1
                     rest_of_word = re.split(r"\s", page.text[found.end() - 1 :][:20])[0]
-                    quote = page.quote(start + name.start(), found.end() - 1 + len(rest_of_word))
+                    quote = page.quote(
+                        start + name.start(name.lastindex or 0), found.end() - 1 + len(rest_of_word)
+                    )
                     evidence.setdefault(" ".join(words), (page.number, quote))
     # An auditor or a partner is named here and there; the company on the cover or all through.
     families = Counter[str]()

@@ -25,7 +25,8 @@ _LOCK = threading.Lock()
 # Each swap is one character for one, so that an offset in the text still names a character on the page.
 _SWAPS = {"[\x02\ufffe\u00ad\u2010\u2011]": "-", "[\x00-\x09\x0b-\x1f\x7f-\xa0\u2002-\u200b\u202f]": " "}
 _SCRIPTS = re.compile("[₂⁰¹²³⁴-⁹]")
-_ENDS_IN_DIGIT = re.compile(r"(?<!\S)\S{0,40}\d(?=[).,]?(?!\S))")
+# A word that may end in a footnote's mark. One that ends in a full group of thousands does not.
+_ENDS_IN_DIGIT = re.compile(r"(?<!\S)\S{0,40}\d(?<!\d,\d{3})(?=[).,]?(?!\S))")
 
 
 class Box(NamedTuple):
@@ -62,11 +63,9 @@ class Page:
         self._raw = require("pypdfium2.raw", "esg")
         self._loaded = characters
 
-    @property
+    @cached_property
     def _characters(self) -> Any:
-        if self._loaded is None:
-            self._loaded = self._document[self.number - 1].get_textpage()
-        return self._loaded
+        return self._loaded or self._document[self.number - 1].get_textpage()
 
     def quote(self, start: int, end: int) -> str:
         return " ".join(self.text[start:end].split())

@@ -35,7 +35,7 @@ _WORDS = {
         centers centre centres datacenter datacenters ratio trailing month ttm""",
 }
 WORDS = {kind: set(words.split()) for kind, words in _WORDS.items()}
-_TOPIC = re.compile(r"scope|based|total|renewable|pue|usage eff|direct")
+_TOPIC = re.compile(r"scope|based|total|renewable|pue|usage eff")
 _SUBJECT = re.compile(r"scope|renewable|pue|usage eff")
 _TOTAL = re.compile(r"total", re.I)
 _RATE = re.compile(r"\)? *(?:/|per\b|intensity)", re.I)
@@ -81,9 +81,9 @@ def read_rows(sheet: Sheet, latest: int, company: str) -> Iterator[Mention]:
     """Each usable row's figure for its newest year, up to `latest`."""
     if not _SUBJECT.search(sheet.page.text.lower()):
         return
-    wanted = -1
+    wanted, topic = -1, _TOPIC if "scope" in sheet.page.text.lower() else _SUBJECT
     for index, line in enumerate(sheet.lines):
-        if _TOPIC.search(line.text.lower()):
+        if topic.search(line.text.lower()):
             wanted = index + 2
         if index > wanted or not re.search(r"\d", line.text[-30:]) or not line.cells:
             continue

@@ -18,6 +18,7 @@ _NAMES_A_NUMBER = re.compile(r"(?:scopes?|categor\w+|cat\.|table|gri|co|and|&|\+
 _TAIL = re.compile(rf"(?<=\d) +(?:\(?{quantities.MASS.pattern}\)?|(?:GRI )?30\d-\d|E1-\d) *$", re.I)
 _YEAR = re.compile(quantities.YEAR)
 _SCRAP = re.compile(r"[\d–-]")
+_ENDS_IN_SCRAP = re.compile(r"(?<!\S)[\de]$")
 _OPENS_PERIOD = re.compile(r" *(?:to|[–-]) +\w")
 _RUNNING_TEXT = re.compile(r"\b(?:in|by|since|of|the|our|we|for|and|report)\b", re.I)
 
@@ -93,7 +94,7 @@ class Sheet:
         lines: list[Line] = []
         for found in islice(re.finditer(r"\S(?:[^\n]*\S)?", self.page.text), MAX_LINES):
             line = Line(self.page, *found.span())
-            if lines and (_SCRAP.match(found[0]) or " " in lines[-1].text[-2:] or len(lines[-1].text) == 1):
+            if lines and (_SCRAP.match(found[0]) or _ENDS_IN_SCRAP.search(lines[-1].text[-2:])):
                 a, b = (
                     self.page.box(lines[-1].end - 1, lines[-1].end),
                     self.page.box(line.start, line.start + 1),
