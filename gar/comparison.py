@@ -39,7 +39,7 @@ class Comparison:
 
     table: pd.DataFrame  # `metrics.summarise` of each policy and baseline, against today, and its setting
     models: pd.DataFrame  # each model alone, its share under the recommendation, and a verdict
-    frontier: pd.DataFrame
+    frontier: pd.DataFrame  # GAR-Price at each of a fixed list of prices
     recommendation: Recommendation
     settings: GarSettings  # for `gar.fit`
     command: str  # the same, for a shell
@@ -85,7 +85,8 @@ class Comparison:
         names += ["latency_p95_ms", "in_time", "violations", "setting"]
         headings = {"macro_accuracy": "Macro", "carbon_g": "g CO2e", "latency_p95_ms": "p95 ms"}
         formats = {name: (heading, formatting.COLUMNS[name][1]) for name, heading in headings.items()}
-        return formatting.as_text(self.table[names].dropna(axis=1, how="all").reset_index(), formats)
+        shown = self.table[names].round({"saving_low": 9, "saving_high": 9})  # else noise is an interval
+        return formatting.as_text(shown.dropna(axis=1, how="all").reset_index(), formats)
 
     def to_html(self) -> str:
         """The report: one page that needs no other file, no script and no network."""
@@ -152,8 +153,7 @@ def compare(
     described |= {"Largest": pool.largest.name, "Smallest": pool.smallest.name}
     described["Oracle-Feasible"] = "knows the answers"
     table["setting"] = [described.get(name, "") for name in runs]
-    sweeps = {"price": ours, "gar": papers}
-    curves = {POLICY_LABELS[p]: policy_curve(e, settings.replace(policy=p), 30) for p, e in sweeps.items()}
+    curves = {POLICY_LABELS["price"]: policy_curve(ours, settings.replace(policy="price"))}
     models = model_verdicts(workload, settings, advice.run)
     chosen = [f"{name}: {' '.join(one.notes)}" for name, one in tuned.items() if one.notes]
     tell()

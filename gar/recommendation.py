@@ -65,8 +65,8 @@ def recommend(
         over = summarise({label: routed}, single).iloc[0]
         if over["saving_low"] > 0 and over["saving"] >= LEAST_SAVING:
             reason = (
-                f"{_aim(settings, tuned)} It emits {over['saving']:.0%} less than the best single model that would "
-                f"also do, {name}."
+                f"{_aim(settings, tuned)} It emits {over['saving']:.0%} less than the best single "
+                f"model that would also do, {name}."
             )
             return Recommendation(label, f"Route with {label}", reason, routed, True)
         meets = "meets the target" if certificate else "is at least as accurate"

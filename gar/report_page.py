@@ -4,6 +4,7 @@ from base64 import b64encode
 from importlib.resources import files
 
 import matplotlib as mpl
+import pandas as pd
 from jinja2 import Environment, StrictUndefined
 
 from gar import __version__, formatting, plots, style
@@ -50,10 +51,16 @@ def _frontier(comparison: Comparison, narrow: bool) -> str:
     with mpl.rc_context():
         fig, ax = style.figure(width=3.8, height=4.2) if narrow else style.figure(width=7.6)
         points = comparison.table.loc[[TODAY, RECOMMENDED]]
-        plots.frontier(comparison.frontier, ax, points, comparison.models, band="GAR-Price")
+        plots.frontier(_in_kg(comparison.frontier), ax, _in_kg(points), _in_kg(comparison.models))
+        ax.set_xlabel("kg CO₂e for a million requests" + ", log scale" * (ax.get_xscale() == "log"))
         if comparison.certificate is not None:
             ax.axhline(comparison.certificate.target, color=style.GREY, ls="--", lw=1, label="Target")
         ax.yaxis.set_major_formatter(mpl.ticker.PercentFormatter(1))
-        below = {"loc": "upper center", "bbox_to_anchor": (0.42, -0.16), "ncols": 3, "columnspacing": 1}
+        below = {"loc": "upper center", "bbox_to_anchor": (0.42, -0.16), "ncols": 2, "columnspacing": 1}
         plots.legend(ax, **below if narrow else {})
         return f"data:image/png;base64,{b64encode(style.render(fig, dpi=200)).decode()}"
+
+
+def _in_kg(frame: pd.DataFrame) -> pd.DataFrame:
+    """Grams for one request, as kilograms for a million: the unit of the rest of the page."""
+    return frame.assign(**{name: 1000 * frame[name] for name in frame.filter(like="carbon_g")})

@@ -1,5 +1,6 @@
 """Data to standard output, and messages and progress to standard error."""
 
+import csv
 import re
 import sys
 import time
@@ -42,11 +43,15 @@ def write(text: str) -> None:
 def write_csv(frame: "pd.DataFrame") -> None:
     """A table as CSV. Text that a spreadsheet would run as a formula gets an apostrophe in front."""
     changed = 0
+    quoting: int = csv.QUOTE_MINIMAL
     for name in frame.select_dtypes(exclude=["number", "bool"]):
-        if risky := {cell: f"'{cell}" for cell in frame[name].unique() if _FORMULA.match(str(cell))}:
+        cells = [str(cell) for cell in frame[name].unique().tolist()]
+        if "\r" in "".join(cells):  # csv may leave it unquoted, and then it would end the row
+            quoting = csv.QUOTE_NONNUMERIC
+        if risky := {cell: f"'{cell}" for cell in cells if _FORMULA.match(cell)}:
             frame = frame.assign(**{name: frame[name].map(risky).fillna(frame[name])})
             changed += len(risky)
-    write(frame.to_csv(index=False, lineterminator="\n"))
+    write(frame.to_csv(index=False, lineterminator="\n", quoting=quoting))
     if changed:
         say(f"Put an apostrophe before {changed:,} values that a spreadsheet would run as formulas.")
 
