@@ -7,7 +7,7 @@ from typing import Any
 
 import matplotlib as mpl
 import pandas as pd
-from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from gar import plots, style
 from gar.dashboard.markup import MACROS, html
@@ -19,6 +19,7 @@ from gar.settings import POLICY_LABELS, GarSettings
 POINTS = 30
 # The rule whose sweep is a policy's frontier. The others would need a search or a slow replay at each point.
 SWEPT = {"fixed": "gar", "target": "gar", "primal-dual": "price", "budget": "price"}
+_STEPS = [1, 2, 5, 10]
 _FONTS = b"system-ui, 'Segoe UI', 'DejaVu Sans', sans-serif"
 _PLAIN = FuncFormatter(lambda value, _: f"{value:,.10f}".rstrip("0").rstrip("."))
 
@@ -26,11 +27,11 @@ _PLAIN = FuncFormatter(lambda value, _: f"{value:,.10f}".rstrip("0").rstrip(".")
 class Chart:
     """An SVG image. Its text stays text, so the browser sets it, sharp at any size."""
 
-    def __init__(self, name: str, width: float, height: float, left: float) -> None:
+    def __init__(self, name: str, width: float, height: float, left: float, top: float = 0.08) -> None:
         with mpl.rc_context():
             self._figure, self._ax = style.figure(width=width, height=height)
         self._figure.set_layout_engine(None)
-        self._figure.subplots_adjust(left / width, 0.45 / height, 1 - 0.15 / width, 1 - 0.08 / height)
+        self._figure.subplots_adjust(left / width, 0.45 / height, 1 - 0.15 / width, 1 - top / height)
         self.name, self.view = name, html()
 
     @contextmanager
@@ -49,7 +50,7 @@ class Chart:
 
 class FrontierChart(Chart):
     def __init__(self) -> None:
-        super().__init__("Accuracy against carbon", 5.6, 3.3, left=0.6)
+        super().__init__("Accuracy against carbon", 5.6, 3.2, left=0.68, top=0.3)
         self._swept_for: tuple[Any, ...] = ()
 
     def show(self, outcome: Outcome) -> None:
@@ -60,12 +61,14 @@ class FrontierChart(Chart):
             plots.frontier(curve, ax, here, models)
             ring = {"marker": "o", "markersize": 13, "mfc": "none", "color": style.INK, "linestyle": ""}
             ax.plot(here["carbon_g"], here["accuracy"], zorder=5, label="Your settings", **ring)
-            ax.legend(handles=[ax.lines[0], ax.lines[-1]], loc="upper left")
+            ax.legend(
+                handles=[ax.lines[0], ax.lines[-1]], loc="lower left", bbox_to_anchor=(0, 0.99), ncols=2
+            )
             if ax.get_xscale() == "linear":
-                ax.xaxis.set_major_locator(MaxNLocator(6))
+                ax.xaxis.set_major_locator(MaxNLocator(7, steps=_STEPS))
             ax.xaxis.set_major_formatter(_PLAIN)
-            ax.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
-            ax.yaxis.set_major_formatter(PercentFormatter(1))
+            ax.yaxis.set_major_locator(MaxNLocator(6, steps=_STEPS))
+            ax.yaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:g}%"))
 
     def _sweep(self, outcome: Outcome) -> tuple[pd.DataFrame, pd.DataFrame]:
         """The curve and the single models. They stand until a setting moves that bears on them."""
@@ -107,6 +110,6 @@ class HistoryCharts:
 def _tidy(ax: Any) -> None:
     ax.get_legend().remove()
     ax.set_ylim(0, 1.1 * ax.dataLim.ymax or 1)
-    ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-    ax.yaxis.set_major_locator(MaxNLocator(4))
+    ax.xaxis.set_major_locator(MaxNLocator(5, steps=_STEPS, integer=True))
+    ax.yaxis.set_major_locator(MaxNLocator(4, steps=_STEPS))
     ax.yaxis.set_major_formatter(_PLAIN)

@@ -96,7 +96,7 @@ class Control:
 
     def __init__(self, session: Session, name: str) -> None:
         self.session, self.name, self.knob = session, name, (knob := KNOBS[name])
-        # With continuous updates, the browser rounds each value that it is sent to a step, and sends that back.
+        # With continuous updates, the browser would round each value to a step and send that back.
         look = {"description": knob.label, "readout_format": knob.form, "continuous_update": False}
         look["tooltip"] = GarSettings.model_fields[name].description or ""
         self.slider = (
@@ -106,7 +106,7 @@ class Control:
         )
         self.switch = w.Checkbox(description=knob.switch, indent=False)
         self.view = box(f"gar-control gar-set-{name}", self.switch, self.slider)
-        session.on(self.slider, lambda value: self._set(value / knob.scale, 10 if knob.step else 4))
+        session.on(self.slider, lambda value: self._set(value / knob.scale, 6 if knob.step else 4))
         session.on(self.switch, self._turn)
 
     def _turn(self, on: bool) -> None:
@@ -116,8 +116,8 @@ class Control:
             self.session.set(**{self.name: None})
 
     def _set(self, value: float, digits: int) -> None:
-        whole = self.knob.form.endswith(".0f")
-        self.session.set(**{self.name: round(value) if whole else float(f"{value:.{digits}g}")})
+        value = float(f"{value:.{digits}g}")
+        self.session.set(**{self.name: round(value) if self.knob.form.endswith(".0f") else value})
 
     def show(self, outcome: Outcome) -> None:
         knob, settings = self.knob, outcome.settings
