@@ -62,7 +62,9 @@ def _draws(bootstrap: Bootstrap, p: np.ndarray, y: np.ndarray) -> np.ndarray:
     right, wrong = _binned(bootstrap, p, AUC_BINS, y, 1 - y)
     with np.errstate(invalid="ignore"):
         auc = (right * (wrong.cumsum(axis=1) - wrong / 2)).sum(axis=1) / (right.sum(1) * wrong.sum(1))
-    return np.array([bootstrap.means((p - y) ** 2), np.abs(gap).sum(axis=1) / count.sum(axis=1), auc])
+    ece = np.abs(gap).sum(axis=1) / count.sum(axis=1)
+    ece[1:] = (ece[1:] - ece[1:].mean() + ece[0]).clip(0)  # resampling adds noise, which only widens a gap
+    return np.array([bootstrap.means((p - y) ** 2), ece, auc])
 
 
 def _binned(bootstrap: Bootstrap, p: np.ndarray, bins: int, *values: np.ndarray) -> list[np.ndarray]:

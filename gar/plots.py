@@ -148,7 +148,7 @@ def intervals(
         how = style.LOOKS.get(key, style.Look(INK, "o"))._asdict()
         ax.errorbar(row[column], place, xerr=_errors(row, column), lw=1, label=name and plain(name), **how)
     _rows(ax, table.index)
-    ax.xaxis.set_major_locator(MaxNLocator(4))
+    ax.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
     ax.set_xlabel(label or column)
     return ax
 
@@ -177,7 +177,11 @@ def reliability(bins: pd.DataFrame, ax: Axes | None = None) -> Axes:
     ax = _axes(ax, width=4.5)
     ax.axline((0.5, 0.5), slope=1, color=GREY, linestyle=":", linewidth=1, label="Perfect")
     for place, (name, part) in enumerate(bins.groupby("estimator", sort=False)):
-        how = look(name, place)._asdict() | {"linewidth": 1, "markersize": 4 - place, "label": plain(name)}
+        how = look(name, place)._asdict() | {
+            "linewidth": 1,
+            "markersize": 6 - 3 * place,
+            "label": plain(name),
+        }
         ax.errorbar(part["predicted"], part["observed"], _errors(part, "observed"), elinewidth=0.6, **how)
     ax.set(xlabel="Predicted chance", ylabel="Share right")
     return legend(ax)
@@ -212,18 +216,18 @@ def estimates(table: pd.DataFrame, x: str, y: str, ax: Axes | None = None, name:
 def as_one(axes: Iterable[Axes]) -> Axes:
     """Make panels of one kind read as one figure: one legend above, and each axis named once."""
     axes, once = list(axes), {}
-    fig, xlabel, ylabel = axes[0].figure, axes[0].get_xlabel(), axes[0].get_ylabel()
+    fig, named = axes[0].figure, set()
     for ax in axes:
         handles, labels = ax.get_legend_handles_labels()
         once |= dict(zip(labels, handles, strict=True))
         if ax.get_legend():
             ax.get_legend().remove()
-    for ax in axes:
         place = ax.get_subplotspec()
-        if ax.get_xlabel() == xlabel and place.num1 + place.get_gridspec().ncols < len(axes):
+        if not place.is_last_row():
             ax.set_xlabel("")
-        if ax.get_ylabel() == ylabel and not place.is_first_col():
+        if (place.rowspan, ax.get_ylabel()) in named:
             ax.set_ylabel("")
+        named.add((place.rowspan, ax.get_ylabel()))
     if once:
         fig.legend(once.values(), once, loc="outside upper center", ncols=min(len(once), 5))
     return axes[0]
@@ -264,17 +268,27 @@ def _series(series: pd.DataFrame, column: str, ax: Axes | None) -> Axes:
 
 
 def _name_points(ax: Axes, points: pd.DataFrame) -> None:
-    """Each name goes under its point and toward the middle, a line lower if another is already there."""
+    """Each name goes where, beside its point, it covers least of the lines and of the other names."""
     ax.autoscale_view()
-    places = (ax.transScale + ax.transLimits).transform(points[["carbon_g", "accuracy"]].to_numpy())
-    taken: list[tuple[float, float]] = []
-    for row in np.argsort(-places[:, 1]):
-        x, y = places[row]
-        below = y - 0.03
-        for other_x, other_y in taken:
-            if abs(x - other_x) < 0.22 and below > other_y - 0.045:
-                below = other_y - 0.045
-        taken.append((x, below))
-        side = {"ha": "right", "x": x - 0.018} if x > 0.85 else {"ha": "left", "x": x + 0.018}
-        text = {"s": plain(points.index[row], 28), "va": "center", "size": 7, "color": GREY}
-        ax.text(y=max(below, 0.02), transform=ax.transAxes, **side, **text).set_in_layout(False)
+    to_axes = (ax.transScale + ax.transLimits).transform
+    drawn = [to_axes(line.get_xydata()) for line in ax.get_lines() if line.get_transform() is ax.transData]
+    places = to_axes(points[["carbon_g", "accuracy"]].to_numpy())
+    joined = [
+        np.linspace(line[:-1], line[1:], 12).reshape(-1, 2) for line in drawn if len(line) > len(places)
+    ]
+    taken = np.vstack([places.repeat(30, axis=0), *joined])
+    inches = ax.get_position().size * ax.figure.get_size_inches() * (0.85, 1)
+    for name, (x, y) in zip(points.index, places, strict=True):
+        text = plain(name, 32)
+        width, height, gap = 0.056 * len(text) / inches[0], 0.13 / inches[1], 0.09 / inches[0]
+        spots = []
+        for lines in (0, -1, 1, -2, 2):
+            for side, left in (("left", x + gap), ("right", x - gap - width)):
+                middle = np.array([left + width / 2, y + lines * height])
+                covered = (np.abs(taken - middle) < (width / 2 + gap / 2, height * 0.8)).all(axis=1).sum()
+                outside = left < 0 or left + width > 1.04 or not height / 2 < middle[1] < 1
+                spots.append((1000 * outside + covered + 4 * lines**2, side, left, middle[1]))
+        _, side, left, level = min(spots)
+        taken = np.vstack([taken, np.linspace((left, level), (left + width, level), 200)])
+        how = {"ha": side, "va": "center", "size": 7, "color": INK, "zorder": 5, "in_layout": False}
+        ax.text(left if side == "left" else left + width, level, text, transform=ax.transAxes, **how)
