@@ -246,7 +246,10 @@ def test_a_study_that_cannot_be_downloaded_says_so(page, study, tmp_path, monkey
 def test_a_prompt_follows_the_controls(page):
     page.prompt.prompt.value = "What is 17 * 23?"
     assert page.router.explain("What is 17 * 23?").summary in text(page.prompt.answer)
+    page.prompt.dataset.value = "code"
     page.regions.rows["FR"].allowed.value = False
+    chance = page.router.explain("What is 17 * 23?", dataset="code").candidates[0].p_correct
+    assert page.prompt.dataset.value == "code" and f"{chance:.1%}" in text(page.prompt.answer)
     assert re.search(r"picks \S+ in DE", text(page.prompt.answer))
 
 

@@ -32,6 +32,8 @@ class Chart:
             self._figure, self._ax = style.figure(width=width, height=height)
         self._figure.set_layout_engine(None)
         self._figure.subplots_adjust(left / width, 0.45 / height, 1 - 0.15 / width, 1 - top / height)
+        self._ax.xaxis.set_label_coords(0.5, -0.27 / (height - 0.45 - top))  # finding a place is slow
+        self._ax.yaxis.set_label_coords((0.17 - left) / (width - left - 0.15), 0.5)
         self.name, self.view = name, html()
 
     @contextmanager
@@ -65,7 +67,7 @@ class FrontierChart(Chart):
                 handles=[ax.lines[0], ax.lines[-1]], loc="lower left", bbox_to_anchor=(0, 0.99), ncols=2
             )
             if ax.get_xscale() == "linear":
-                ax.xaxis.set_major_locator(MaxNLocator(7, steps=_STEPS))
+                ax.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 2.5, 4, 5, 10]))
             ax.xaxis.set_major_formatter(_PLAIN)
             ax.yaxis.set_major_locator(MaxNLocator(6, steps=_STEPS))
             ax.yaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:g}%"))

@@ -32,7 +32,7 @@ class DataPanel:
             kind: upload_button(session, kind.title(), partial(self._receive, kind), multiple=kind != "pool")
             for kind in _READERS
         }
-        self.files, self.forget = html(), w.Button(description="Forget these files").add_class("gar-quiet")
+        self.files, self.forget = html(), w.Button(description="Clear the uploads").add_class("gar-quiet")
         session.on(self.study, self._choose)
         session.on(self.baseline, lambda name: session.change(replace(session.setup, baseline=name)))
         session.on(self.forget, self._forget)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from gar.baselines import always
 from gar.evidence import Trial
-from gar.metrics import Bootstrap, interval
+from gar.metrics import Bootstrap, interval, macro_accuracy
 from gar.pool import ModelPool
 from gar.regions import zone_of
 from gar.replay import Run, Workload
@@ -133,6 +133,7 @@ class Outcome:
             **interval("accuracy", accuracy),
             **interval("carbon_g", carbon),
             **interval("saving", saving),
+            "macro_accuracy": macro_accuracy(run.correct, run.dataset),
             "baseline_accuracy": base_accuracy[0],
             "baseline_carbon_g": base_carbon[0],
             "latency_p95_ms": float(np.quantile(run.latency_ms, 0.95, method="inverted_cdf")),

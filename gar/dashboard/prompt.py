@@ -27,5 +27,6 @@ class PromptTab:
         if not self.prompt.value.strip():
             self.answer.value = MACROS.hint("The router answers as you type. No model is called.")
             return
-        explanation = outcome.router.explain(self.prompt.value, dataset=self.dataset.value or None)
-        self.answer.value = MACROS.explanation(explanation, queries.prompt is not None)
+        decision = outcome.router.decide(self.prompt.value, charge=False, dataset=self.dataset.value or None)
+        explanation = outcome.router.explain(decision)
+        self.answer.value = MACROS.explanation(explanation, decision.violated, queries.prompt is not None)

@@ -14,6 +14,7 @@ from gar.dashboard.markup import MACROS, box, card, html, reveal
 from gar.dashboard.outcome import Outcome
 from gar.dashboard.session import Session
 from gar.metrics import windows_over
+from gar.policies import Price
 from gar.settings import POLICY_LABELS, GarSettings
 
 
@@ -65,7 +66,7 @@ class ResultsTab:
         reveal(self.history.price.view, budget_g is not None)
         over = windows_over(run, budget_g, window) if budget_g and held_over else None
         self.captions["carbon"].value = MACROS.rolling(window, budget_g, over)
-        priced = type(policy).__name__ == "Price"
+        priced = type(policy) is Price
         self.captions["price"].value = MACROS.price(policy, budget_g is not None, priced)
 
     def _show_year(self, outcome: Outcome) -> None:

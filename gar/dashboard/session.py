@@ -36,6 +36,8 @@ class Session:
     def change(self, setup: Setup) -> None:
         if (fit := (id(setup.study), recipe_for(setup.settings))) not in self._fitted:
             self.say(f"Fitting the estimators on {setup.study.name}. This is done once…", "busy")
+        elif setup.settings.region_caps or any(region.max_share < 1 for region in setup.pool.regions):
+            self.say("Tuning under a region's cap, which takes longer…", "busy")
         self.outcome = Outcome.of(setup)
         self._fitted.add(fit)
 
