@@ -1,6 +1,7 @@
 """The books of live traffic: what was sent where, what it emitted, and which requests may still report."""
 
 from collections import OrderedDict
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -93,17 +94,18 @@ class Accounts:
                 self.journal.close(save=False)
                 raise
 
-    def add(self, sent: Sent, charged: bool = False) -> None:
-        """Count a request. `charged` says that the router made the pick, and so has charged its budget."""
-        self._add(sent, charged)
+    def add(self, requests: Sequence[Sent], charged: bool) -> None:
+        """Count requests. `charged` says that the router made the picks, and so has charged its budget."""
+        for sent in requests:
+            self._add(sent, charged)
         if self.journal is not None:
-            self.journal.append(sent)
+            self.journal.append(requests)
 
     def settle(self, report: Reported) -> float:
         """Put a request's real carbon, which this gives, in the place of its estimate."""
         carbon_g = self._settle(report)
         if self.journal is not None:
-            self.journal.append(report)
+            self.journal.append([report])
         return carbon_g
 
     def pending(self, request_id: str) -> Sent:

@@ -3,7 +3,7 @@
 import logging
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from io import FileIO
 from pathlib import Path
 from typing import Any
@@ -60,13 +60,13 @@ class Journal:
         self._file = FileIO(self.path, "a")
         self._room, self.problem = max(MIN_EVENT_BYTES, 2 * len(line)), None
 
-    def append(self, event: Any) -> None:
+    def append(self, events: Iterable[Any]) -> None:
         """Record what has just happened. A failing disk stops no traffic, and shows in `problem`."""
         try:
             if self._file is not None and self._room > 0:
-                line = to_json(event) + b"\n"
-                self._room -= len(line)
-                if self._file.write(line) < len(line):
+                lines = b"".join(to_json(event) + b"\n" for event in events)
+                self._room -= len(lines)
+                if self._file.write(lines) < len(lines):
                     raise GarError(f"Cannot write {self.path}: the disk is full.")
             elif time.monotonic() >= self._retry_at:
                 self.compact()

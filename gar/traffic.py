@@ -9,13 +9,18 @@ from secrets import token_hex
 from threading import Lock
 from typing import Any, NamedTuple, Self
 
+import numpy as np
+
 from gar.accounts import Accounts, Reported, Sent, Totals
+from gar.carbon import input_tokens
+from gar.choices import Estimates
+from gar.explanation import Explanation
 from gar.files import StrPath
 from gar.grid import BIDDING_ZONES, LiveGrid
 from gar.log import CHARACTERS_PER_TOKEN
-from gar.queries import Query
+from gar.queries import Queries, Query
 from gar.readers.fields import user_text
-from gar.router import Decision, GARRouter
+from gar.router import GARRouter
 
 REVIEW_S = 1.0  # how often the certificate is held against the grid and the mix of tags
 RECENT_TAGS = 1000
@@ -24,9 +29,9 @@ _logger = logging.getLogger("gar.traffic")
 
 
 class Routed(NamedTuple):
-    id: str
-    decision: Decision
-    baseline_g: float
+    sent: Sent
+    price: float  # lambda, as the request met it
+    estimates: Estimates
 
 
 class Standing(NamedTuple):
@@ -62,8 +67,6 @@ class Traffic:
         self.router.dispatcher.restore(router.dispatcher.state())
         self.accounts = Accounts(self.router, state)
         self._lock = Lock()
-        sizes = self.router.choices.params_b.tolist()
-        self._largest_first = sorted(range(len(sizes)), key=lambda choice: -sizes[choice])
         self._tags: deque[str] = deque(maxlen=RECENT_TAGS)
         self._standing, self._review_at = Standing("none", "This router has no certificate."), 0.0
         self.standing()
@@ -77,30 +80,48 @@ class Traffic:
 
     def route(self, query: Query) -> Routed:
         """Pick, and count the request at its estimate."""
-        request_id = token_hex(12)
+        return self.route_many([query])[0]
+
+    def route_many(self, requests: Sequence[Query]) -> list[Routed]:
+        """The same picks as one by one, in far less time. If one request is refused, none is counted."""
+        router, queries = self.router, Queries.of(requests)
+        e, dispatcher = router.estimate(queries), router.dispatcher
+        grams_per_wh = np.broadcast_to(router.choices.grams_per_wh(queries.timestamp), e.p.shape)
+        sizes = (
+            router.choices.params_b if e.allowed is None else np.where(e.allowed, router.choices.params_b, -1)
+        )
+        baseline_g = e.carbon_g[np.arange(len(e)), sizes.argmax(axis=-1)].tolist()
+        tokens, cost = input_tokens(queries).tolist(), router.policy.cost(e)
         with self._lock:  # The file must list the requests in the order that the budget met them.
-            decision = self.router.decide(query)
-            e, choice, receipt = decision.estimates, decision.choice, decision.receipt
-            largest = next(c for c in self._largest_first if e.allowed is None or e.allowed.item(c))
-            baseline_g = e.carbon_g.item(largest)
-            cost = 0.0 if self.router.dispatcher.caps is None else self.router.policy.cost(e).item(choice)
-            figures = receipt.carbon_g, receipt.grams_per_wh, receipt.input_tokens, cost, baseline_g
-            self.accounts.add(
-                Sent("sent", request_id, receipt.ticket, choice, *figures, decision.violated), True
-            )
-            if query.dataset:
-                self._tags.append(query.dataset[:200])
-        return Routed(request_id, decision, baseline_g)
+            first, picks = self._ticket(), dispatcher.decide(e)
+            sent = [
+                Sent(
+                    "sent", token_hex(12), first + i, choice, e.carbon_g.item(i, choice), grams_per_wh.item(i, choice),
+                    tokens[i], cost.item(i, choice), baseline_g[i], picks.violated.item(i),
+                )
+                for i, choice in enumerate(picks.choice.tolist())
+            ]  # fmt: skip
+            self.accounts.add(sent, charged=True)
+            self._tags.extend(request.dataset[:200] for request in requests if request.dataset)
+        prices = picks.price.tolist() if isinstance(picks.price, np.ndarray) else [picks.price] * len(e)
+        return [Routed(one, prices[i], _row(e, i, requests[i])) for i, one in enumerate(sent)]
+
+    def explain(self, routed: Routed) -> Explanation:
+        sent, capped = routed.sent, self.router.dispatcher.caps is not None
+        return Explanation.of(
+            self.router.policy, routed.estimates, sent.choice, sent.violated, routed.price, capped
+        )
 
     def assign(self, choice: int) -> str:
         """Count a request that goes to `choice` with no estimate, as a violation. Its feedback is charged."""
         request_id, grams_per_wh = token_hex(12), self.router.choices.grams_per_wh(None).item(choice)
         with self._lock:
-            ticket = 0 if (pacer := self.router.dispatcher.pacer) is None else pacer.count
-            self.accounts.add(
-                Sent("sent", request_id, ticket, choice, 0.0, grams_per_wh, 0.0, 0.0, 0.0, True)
-            )
+            sent = Sent("sent", request_id, self._ticket(), choice, 0.0, grams_per_wh, 0.0, 0.0, 0.0, True)
+            self.accounts.add([sent], charged=False)
         return request_id
+
+    def _ticket(self) -> int:
+        return 0 if (pacer := self.router.dispatcher.pacer) is None else pacer.count
 
     def feedback(
         self,
@@ -170,3 +191,11 @@ class Traffic:
 
     def __exit__(self, *error: object) -> None:
         self.close()
+
+
+def _row(e: Estimates, row: int, request: Query) -> Estimates:
+    """One request's estimates, as they would be had it come alone."""
+    one = e[row : row + 1]
+    if request.allowed_regions is None:
+        one.allowed = None
+    return one

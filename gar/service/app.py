@@ -13,6 +13,7 @@ from gar import __version__
 from gar.accounts import AlreadyReported, UnknownRequest
 from gar.errors import GarError
 from gar.grid import LiveGrid
+from gar.service.batching import Batcher
 from gar.service.bodies import FeedbackBody, RouteBody, documented, parse
 from gar.service.guard import Guard, limited
 from gar.service.metrics import CONTENT_TYPE, exposition
@@ -33,6 +34,7 @@ def create_app(
     Handlers run on the event loop: a route takes less time than a hop to a thread and back.
     """
     live, reports = LiveGrid() if traffic is None else traffic.live, Reports(extractor)
+    batcher = Batcher()
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
@@ -70,20 +72,20 @@ def create_app(
         """Pick a model and a region, and say why. The request counts at its estimate until its feedback."""
         traffic = running()
         body = parse(RouteBody, await limited(request, ROUTE_MB).body())
-        request_id, decision, baseline_g = traffic.route(body.query())
-        why = traffic.router.explain(decision)
-        pick = why.candidates[decision.choice]
+        routed = await batcher.route(traffic, body.query())
+        sent, why = routed.sent, traffic.explain(routed)
+        pick = why.candidates[sent.choice]
         answer = {
-            "id": request_id,
+            "id": sent.id,
             "model": pick.model,
             "region": pick.region,
-            "violated": decision.violated,
+            "violated": sent.violated,
             "why": why.summary,
             "p_correct": pick.p_correct,
             "latency_p95_ms": pick.latency_p95_ms,
-            "carbon_g": pick.carbon_g,
-            "saving_g": baseline_g - pick.carbon_g,
-            "lambda": decision.price,
+            "carbon_g": sent.carbon_g,
+            "saving_g": sent.baseline_g - sent.carbon_g,
+            "lambda": routed.price,
             "certificate": traffic.standing().status,
             "candidates": [candidate._asdict() for candidate in why.candidates],
         }

@@ -1,0 +1,83 @@
+"""`gar serve` as its users run it."""
+
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
+
+import httpx
+import pytest
+from serving_support import DATA, samples, served
+
+import gar
+
+pytestmark = pytest.mark.full
+
+
+@pytest.fixture
+def router(tmp_path):
+    log, pool = gar.read_log(DATA / "example-log.csv"), gar.ModelPool.from_file(DATA / "example-pool.toml")
+    gar.fit(log, pool, policy="budget").save(tmp_path / "router.gar")
+    return tmp_path / "router.gar"
+
+
+def post(connection, path, **body):
+    connection.request("POST", path, json.dumps(body))
+    reply = connection.getresponse()
+    assert reply.status == 200
+    return json.loads(reply.read())
+
+
+def test_20000_requests_over_32_connections_are_counted_exactly_and_survive_a_kill(router, tmp_path):
+    prompts = gar.read_queries(DATA / "example-queries.csv").prompt
+
+    def client(url):
+        counted = {}
+        with closing(HTTPConnection(url.removeprefix("http://"), timeout=120)) as connection:
+            for n in range(625):
+                answer = post(connection, "/route", prompt=f"{prompts[n % len(prompts)]} zebra")
+                if n % 5 == 0:
+                    answer = post(connection, "/feedback", id=answer["id"], output_tokens=n)
+                counted[answer["id"]] = answer["carbon_g"]
+        return counted
+
+    with served(tmp_path / "first", "--router", router) as (server, url), ThreadPoolExecutor(32) as threads:
+        counted = {key: grams for one in threads.map(client, [url] * 32) for key, grams in one.items()}
+        before = samples(httpx.get(f"{url}/metrics").text)
+        server.kill()
+    assert (len(counted), before["gar_requests_total"], before["gar_feedback_total"]) == (
+        20_000,
+        20_000,
+        4000,
+    )
+    assert before["gar_carbon_grams"] == pytest.approx(sum(counted.values()), rel=1e-9)
+    assert before["gar_carbon_grams"] <= 20_000 * before["gar_budget_grams"]
+
+    with served(tmp_path / "second", "--router", router) as (_, url):
+        assert samples(httpx.get(f"{url}/metrics").text) == before
+        assert (
+            httpx.post(f"{url}/feedback", json={"id": list(counted)[1], "output_tokens": 9}).status_code
+            == 200
+        )
+        assert (
+            httpx.post(f"{url}/feedback", json={"id": list(counted)[0], "output_tokens": 9}).status_code
+            == 409
+        )
+    for name in ("first", "second", "router.gar.state"):
+        assert "zebra" not in (text := (tmp_path / name).read_text()) and "Traceback" not in text
+
+
+def test_a_token_a_report_and_a_second_server(router, tmp_path):
+    with served(tmp_path / "log", "--router", router, GAR_TOKEN="s3cret") as (_, url):
+        assert httpx.get(f"{url}/health").status_code == 401
+        files, headers = (
+            {"file": (DATA / "example-report.pdf").read_bytes()},
+            {"Authorization": "Bearer s3cret"},
+        )
+        assert httpx.post(f"{url}/esg/extract", files=files, headers=headers, timeout=120).json()["findings"]
+        for port, message in (("0", "in use by another process"), (url.rpartition(":")[2], "Cannot listen")):
+            command = [sys.executable, "-m", "gar", "serve", "--router", str(router), "--port", port]
+            second = subprocess.run(command, capture_output=True, text=True, timeout=120)
+            assert second.returncode == 1 and message in second.stderr and "Traceback" not in second.stderr
