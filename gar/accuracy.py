@@ -10,7 +10,7 @@ from gar.errors import GarError
 from gar.estimators import AccuracyEstimator, PerModel
 from gar.pool import ModelPool
 from gar.queries import Queries, QueriesLike
-from gar.sharing import ridge, shared_glm, shared_scores
+from gar.sharing import ridge, shared_glm, shared_scores, standardised
 
 FOLDS = 5
 SURE = 1e-6  # how near to 0 or 1 a probability may come
@@ -28,7 +28,9 @@ class LogisticAccuracyEstimator(AccuracyEstimator):
         self.classifier = classifier
 
     def fit(self, queries: QueriesLike, labels: PerModel) -> Self:
-        X, Y = self._training_set(Queries.of(queries), labels, "labels", most=1)
+        queries = Queries.of(queries)
+        X, Y = self._training_set(queries, labels, "labels", most=1)
+        self._weighted = queries.weighted
         self._fitted_on: tuple[np.ndarray, np.ndarray] | None = X, Y
         self.temperature_ = np.ones(len(self.pool))
         self.weights_, self.bias_ = np.zeros((X.shape[1], Y.shape[1])), np.zeros(Y.shape[1])
@@ -81,10 +83,7 @@ class LogisticAccuracyEstimator(AccuracyEstimator):
         from sklearn.linear_model import LogisticRegression
         from sklearn.utils.validation import has_fit_parameter
 
-        # A column in large units would escape the penalty, and one in tiny units be crushed by it.
-        centre, spread = X.mean(axis=0), X.std(axis=0)
-        scale = np.where(spread > 1e-12, spread / spread.clip(0.01, 1).clip(1e-12), 1)
-        Z = (X - centre) / scale
+        Z, centre, scale = standardised(X, self._weighted)
         rate = np.nansum(Y, axis=0) / (~np.isnan(Y)).sum(axis=0).clip(1)
         penalty = ridge(Z, np.nan_to_num(Y - rate)).penalty if self.classifier is None else rate
         for model, seen in enumerate(~np.isnan(Y.T)):
@@ -110,7 +109,7 @@ class LogisticAccuracyEstimator(AccuracyEstimator):
         for k in np.unique(fold) if len(X) > 1 else []:
             other = LogisticAccuracyEstimator(self.pool, self.classifier)
             other.weights_, other.bias_ = np.zeros_like(self.weights_), np.zeros_like(self.bias_)
-            other.classifiers_ = {}
+            other.classifiers_, other._weighted = {}, self._weighted
             other._fit(X[fold != k], Y[fold != k])
             logits[fold == k] = other._logits(X[fold == k])
         return logits
@@ -134,7 +133,7 @@ class SharedAccuracyEstimator(AccuracyEstimator):
 
         queries = Queries.of(queries)
         X, Y = self._training_set(queries, labels, "labels", most=1)
-        scores = shared_scores(X, queries.tag_columns, [Y])
+        scores = shared_scores(X, queries.tag_columns, [Y], queries.weighted)
         self.weights_, self.bias_ = shared_glm(X, queries.tag_columns, Y, scores, 5.0, solve)
         return self
 

@@ -9,6 +9,7 @@ from gar.metrics import windows_over
 from gar.pacing import MAX_PRICE, MIN_PRICE
 from gar.policies import Budget
 from gar.replay import Run, Workload
+from gar.tolls import tolled, with_tolls
 
 HEADROOMS = (0.02, 0.04, 0.06, 0.08, 0.1, 0.12, 0.14, 0.16, 0.18, 0.2, 0.23, 0.26, 0.3, 0.35, 0.4, 0.5)
 WINDOWS_OVER = 0.025  # half of the 5% that is promised, since new traffic brings new surprises
@@ -20,7 +21,8 @@ def at_fixed_price(workload: Workload, policy: Budget, share: float = 1.0) -> tu
     offer = policy.offer(workload.estimates)
 
     def run(price: float) -> Run:
-        return workload.score(best(offer.gain - price * offer.cost, workload.estimates))
+        fixed = with_tolls(replace(policy, price=price), workload.estimates)
+        return workload.score(best(tolled(offer, fixed, workload.estimates), workload.estimates))
 
     low, high = MIN_PRICE, MAX_PRICE
     for _ in range(16):
@@ -48,6 +50,7 @@ def tune_budget(workload: Workload, policy: Budget) -> tuple[Budget, list[str]]:
         candidate = replace(
             policy, headroom=headroom, price=at_fixed_price(workload, policy, 1 - headroom)[0]
         )
+        candidate = with_tolls(candidate, workload.estimates)
         tried.append((windows_over(workload.replay(candidate), budget, policy.window), candidate))
         if tried[-1][0] <= WINDOWS_OVER:
             return candidate, []

@@ -7,9 +7,11 @@ import numpy as np
 from scipy.special import betaincinv
 
 from gar.certificate import Certificate, conditions
+from gar.dispatch import best
 from gar.evidence import Evidence
 from gar.policies import Price, from_settings
 from gar.settings import DEFAULT_KEEP, GarSettings
+from gar.tolls import tolled, with_tolls
 
 # Fixed before any data is seen. Testing them in order and stopping at the first failure spends the
 # confidence only once (fixed-sequence testing). Accuracy is not monotone in the price, so no bisection.
@@ -70,13 +72,25 @@ def certify(evidence: Evidence, settings: GarSettings) -> Certificate:
         for hourly in (True, False)[: 1 + (log.queries.timestamp is not None)]
     ]
     promise, policy = Promise(log.correct, settings), from_settings(Price, settings, price=0.0)
+    offers = [policy.offer(workload.estimates) for workload in workloads]
 
-    certified, shown = None, None
+    passed = []
     for price in PRICES:
-        marks = [workload.replay(replace(policy, price=price)).correct for workload in workloads]
-        if min(map(promise.margin, marks)) < 0:
+        policy = with_tolls(replace(policy, price=price), workloads[0].estimates)
+        picks = (
+            best(tolled(o, policy, w.estimates), w.estimates) for o, w in zip(offers, workloads, strict=True)
+        )
+        if any(promise.margin(w.marks(choice)) < 0 for w, choice in zip(workloads, picks, strict=True)):
             break
-        certified, shown = price, marks[0]
+        passed.append(policy)
+
+    # Tolls move as requests come, which the search left out. So the router itself has the last word.
+    certified, shown = None, None
+    for candidate in reversed(passed or [policy]):
+        marks = [workload.replay(candidate).correct for workload in workloads]
+        if passed and min(map(promise.margin, marks)) >= 0:
+            certified, shown = candidate.price, marks[0]
+            break
 
     more = None
     if shown is None:

@@ -41,7 +41,8 @@ class Choices:
     """The pool's models in the regions that the settings allow, on a grid.
 
     `reference_wh` is the mean energy of the hungriest model. A price is relative to that much energy at
-    the mean intensity of the cleanest allowed region, so scaling the grid or the PUE changes no pick.
+    a mean intensity, so scaling the grid or the PUE changes no pick. That intensity is of the cleanest
+    region that a model may use, for the model whose cleanest is the dirtiest.
     """
 
     def __init__(self, pool: ModelPool, settings: GarSettings, grid: Grid, reference_wh: float) -> None:
@@ -67,6 +68,8 @@ class Choices:
         self.caps = [caps.get(zone, 1.0) for zone in self.zones]
         if sum(self.caps) < 1 - 1e-9:
             raise GarError(f"The caps of {list(self.regions)} add up to {sum(self.caps):.0%}. Raise one.")
+        self.capped = min(self.caps) < 1
+        self._unit: tuple[list[float], float] = [], 0.0  # the last mean intensities, and their unit
         self._one_each = self.model.tolist() == list(range(len(pool)))
         self._delayed = bool(self.network_ms.any())
 
@@ -86,18 +89,24 @@ class Choices:
     def estimates(self, forecast: Forecast, queries: Queries) -> Estimates:
         carbon = self.spread(forecast.energy_wh) * self.grams_per_wh(queries.timestamp)
         mean, allowed = self.grid.mean(self.regions), None
-        if queries.allowed_regions is None:
-            cleanest = min(mean.tolist())
-        else:
+        if (cached := self._unit)[0] != mean.tolist():
+            cached = self._unit = mean.tolist(), self._unit_g(mean, self._allowed(None))
+        unit: np.ndarray | float = cached[1]
+        if queries.allowed_regions is not None:
             # Were the price still relative to a clean region that is barred, it would cost accuracy.
             masks = {names: self._allowed(names) for names in set(queries.allowed_regions)}
-            by_region = np.array([masks[names] for names in queries.allowed_regions])
-            allowed, cleanest = by_region[:, self.region], np.where(by_region, mean, np.inf).min(1)[:, None]
-        unit = self.reference_wh * (self.pue / 1000) * cleanest + 1e-30
+            units = {names: self._unit_g(mean, mask) for names, mask in masks.items()}
+            allowed = np.array([masks[names] for names in queries.allowed_regions])
+            unit = np.array([[units[names]] for names in queries.allowed_regions])
         p, latency = self.spread(forecast.p), self.latency_ms(forecast.latency_ms)
         return Estimates(self, p, latency, carbon, unit, allowed, queries.dataset)
 
-    def _allowed(self, names: tuple[str, ...] | None) -> list[bool]:
+    def _unit_g(self, mean: np.ndarray, allowed: np.ndarray) -> float:
+        cleanest = np.full(len(self.pool), np.inf)
+        np.minimum.at(cleanest, self.model[allowed], mean[self.region[allowed]])
+        return self.reference_wh * self.pue / 1000 * float(cleanest[cleanest < np.inf].max()) + 1e-30
+
+    def _allowed(self, names: tuple[str, ...] | None) -> np.ndarray:
         zones = self.zones if names is None else set(map(zone_of, names))
         mask = [zone in zones for zone in self.zones]
         if not any(mask):
@@ -105,4 +114,4 @@ class Choices:
                 f"No model runs in the allowed regions {list(names or ())}. "
                 f"This router has: {', '.join(self.regions)}."
             )
-        return mask
+        return np.array(mask)[self.region]

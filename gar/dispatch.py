@@ -8,9 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gar.choices import Choices, Estimates
+from gar.errors import GarError
 from gar.pacing import RegionCaps
-from gar.policies import Offer, Policy, greatest
+from gar.policies import SET_ASIDE, Offer, Policy, greatest
 
+# What changes as requests come. The rest of a dispatcher follows from its policy.
+MOVING = ("price", "count", "spent", "recent", "recent_sum", "room", "base", "prices", "counts", "total_cost")
 CHUNK = 8192
 NOISE = 1e-12  # values this close are tied, so that rounding never decides a pick
 
@@ -29,7 +32,7 @@ class Dispatcher:
     def __init__(self, policy: Policy, choices: Choices) -> None:
         self.policy = policy
         self.pacer = policy.pacer()
-        self.caps = RegionCaps(choices.caps) if min(choices.caps) < 1 else None
+        self.caps = RegionCaps(choices.caps, policy.tolls) if choices.capped else None
         self._region: list[int] = choices.region.tolist()
 
     @property
@@ -56,17 +59,19 @@ class Dispatcher:
         """What has been learnt and spent so far, ready for JSON."""
         parts = {"pacer": self.pacer, "caps": self.caps}
         return {
-            name: {
-                key: list(value) if isinstance(value, list) else value for key, value in vars(part).items()
-            }
+            name: {key: copy(value) for key, value in vars(part).items() if key in MOVING}
             for name, part in parts.items()
             if part is not None
         }
 
     def restore(self, state: dict[str, Any]) -> None:
         """Go on from the `state` of a dispatcher with the same policy and choices."""
+        if _shape(state) != _shape(self.state()):
+            raise GarError(
+                "That state is from a router with another policy, window or set of capped regions."
+            )
         for name, values in state.items():
-            vars(getattr(self, name)).update(values)
+            vars(getattr(self, name)).update({key: copy(value) for key, value in values.items()})
 
     def copy(self) -> "Dispatcher":
         """A dispatcher in the same state, to try a request on without counting it."""
@@ -84,21 +89,21 @@ class Dispatcher:
                 price, room = pacer.price, pacer.room
             values = [gain - price * cost for gain, cost in zip(gains, costs)]  # noqa: B905
             if caps is not None:
-                full, toll = caps.full(), caps.prices
-                values = [value - price * toll[region] for value, region in zip(values, self._region)]  # noqa: B905
-                open_values = [-inf if full[region] else v for v, region in zip(values, self._region)]  # noqa: B905
-                if max(open_values) > -inf:
-                    values = open_values
-                else:
-                    violated[i] = True
+                pairs = list(zip(values, self._region, strict=True))
+                base, tolls = caps.prices, caps.tolls()
+                wanted = max([(value - price * base[r], r) for value, r in pairs])[1]
+                with_tolls = [-inf if tolls[r] == inf else value - price * tolls[r] for value, r in pairs]
+                values = with_tolls if (within_caps := max(with_tolls) > -inf) else values
             pick = _best_of(values, e, i)
-            if costs[pick] > room:  # the guard: take the best that fits, or else the cheapest
-                room = max(room, min(cost for cost, value in zip(costs, values) if value > -inf))  # noqa: B905
+            if costs[pick] > room:  # the guard: of the same rank, take the best that fits or the cheapest
+                rank = values[pick] + SET_ASIDE / 2
+                room = max(room, min(cost for cost, value in zip(costs, values) if value > rank))  # noqa: B905
                 pick = _best_of([v if cost <= room else -inf for v, cost in zip(values, costs)], e, i)  # noqa: B905
             if pacer is not None:
                 pacer.charge(charged_g.item(i, pick))
             if caps is not None:
-                caps.charge(self._region[pick], costs[pick])
+                caps.charge(self._region[pick], costs[pick], wanted)
+                violated[i] |= not within_caps or gains[pick] < 1.5 * SET_ASIDE
             picks.append(pick)
             prices.append(price)
         return Picks(np.array(picks, dtype=np.intp), violated, np.array(prices))
@@ -110,6 +115,13 @@ def best(values: np.ndarray, e: Estimates) -> np.ndarray:
     if np.count_nonzero(tied) > len(values):
         tied = greatest(e.p, greatest(-np.nan_to_num(e.latency_ms), tied))
     return tied.argmax(axis=1)
+
+
+def _shape(state: dict[str, Any]) -> dict[str, dict[str, int]]:
+    return {
+        name: {key: len(value) if isinstance(value, list) else 0 for key, value in part.items()}
+        for name, part in state.items()
+    }
 
 
 def _best_of(values: Sequence[float], e: Estimates, row: int) -> int:

@@ -4,10 +4,8 @@ from dataclasses import dataclass
 from math import isnan
 from typing import TYPE_CHECKING, NamedTuple, Self
 
-import numpy as np
-
 from gar.choices import Estimates
-from gar.policies import Policy
+from gar.policies import SET_ASIDE, Policy
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -41,7 +39,7 @@ class Explanation:
             failed = " and ".join(reason for reason, met in limits if not met[choice])
             if choice == pick:
                 return "picked" + (f", though {failed}" if failed else "")
-            if failed or values[choice] == -np.inf:
+            if failed or values[choice] < SET_ASIDE / 2:
                 return failed or policy.not_shortlisted
             if values[choice] > values[pick] + 1e-12:
                 return "its region is at its cap" if capped else "does not fit in the budget just now"
@@ -55,7 +53,10 @@ class Explanation:
             for i, (item, p, ms, g) in enumerate(rows)
         ]
         won = f"{policy.label} picks {candidates[pick].model} in {candidates[pick].region}"
-        if not violated:
+        if values[pick] < SET_ASIDE / 2:
+            why = "the choices that it would rather take are in regions at their caps"
+            why += ", and this one is a violation" * violated
+        elif not violated:
             among = (
                 "" if feasible is None and not policy.not_shortlisted else " among the choices that qualify"
             )

@@ -25,6 +25,7 @@ _KIND_OF = bytes(next((i for i, kind in enumerate(_KINDS) if b in kind), len(_KI
 MAX_TERMS = 16_384
 MAX_TAGS = 100
 MAX_ROWS = 20_000  # prompts that the vocabulary and topics are learnt from
+CHUNK = 4096
 SHAPE_WEIGHT = 0.15  # puts the standardised counts on the scale of the topics
 
 
@@ -61,7 +62,7 @@ class TextFeatures:
         order = np.random.default_rng(0).permutation(len(queries))
         sample = queries if len(queries) <= MAX_ROWS else queries[order[:MAX_ROWS]]
         text = _read(sample)
-        self.reads_text_ = queries.prompt is not None
+        self.reads_text_ = queries.prompt is not None and None not in queries.prompt.tolist()
         self.centre_, spread = text.shape.mean(axis=0), text.shape.std(axis=0)
         self.scale_ = np.divide(SHAPE_WEIGHT, spread, out=np.zeros_like(spread), where=spread > 1e-9)
 
@@ -85,11 +86,11 @@ class TextFeatures:
         queries = Queries.of(queries)
         if not hasattr(self, "basis_"):
             raise GarError("TextFeatures is not fitted. Call fit(queries) first.")
-        if self.reads_text_ and queries.prompt is None:
+        if self.reads_text_ and (queries.prompt is None or None in queries.prompt.tolist()):
             raise GarError("This router was fitted on prompts, and the query has none. Give its prompt.")
-        if len(queries) <= MAX_ROWS:
+        if len(queries) <= CHUNK:
             return self._tagged(queries, self._describe(_read(queries)))
-        return self._tagged(queries, np.vstack([self._describe(_read(q)) for q in queries.chunks(MAX_ROWS)]))
+        return self._tagged(queries, np.vstack([self._describe(_read(q)) for q in queries.chunks(CHUNK)]))
 
     @cached_property
     def _lookup(self) -> tuple[np.ndarray, np.ndarray]:
@@ -126,7 +127,7 @@ class TextFeatures:
 
     def _tagged(self, queries: Queries, described: np.ndarray) -> Queries:
         if not self.tags_:
-            return queries.replace(features=described, tag_columns=0)
+            return queries.replace(features=described, weighted=True, tag_columns=0)
         logits = described @ self.tag_weights_ + self.tag_bias_
         tags = np.exp(logits - logits.max(axis=1, keepdims=True))
         tags /= tags.sum(axis=1, keepdims=True)
@@ -138,10 +139,25 @@ class TextFeatures:
             )
             tags = np.where(given[:, None] < 0, tags, given[:, None] == np.arange(len(self.tags_)))
         features = np.concatenate([tags, described], axis=1)
-        return queries.replace(features=features, tag_columns=len(self.tags_))
+        return queries.replace(features=features, weighted=True, tag_columns=len(self.tags_))
+
+
+def parse(queries: Queries) -> Queries:
+    """The queries with their prompts read now, for work that fits on them often. It learns nothing."""
+    if queries.prompt is None or queries.features is not None or queries.parsed is not None:
+        return queries
+    texts = map(_read, queries.chunks(CHUNK))
+    rows = (row for t in texts for row in zip(np.split(t.terms, t.starts[1:-1]), t.shape, strict=True))
+    return queries.replace(parsed=np.fromiter(rows, dtype=object, count=len(queries)))
 
 
 def _read(queries: Queries) -> _Text:
+    if queries.parsed is not None:
+        terms, shapes = zip(*queries.parsed, strict=True)
+        return _Text(
+            np.concatenate(terms), np.cumsum([0, *map(len, terms)], dtype=np.int32), np.array(shapes)
+        )
+
     hashes: list[int] = []
     sizes, lengths, kinds = [], [], []
     for prompt in [""] * len(queries) if queries.prompt is None else queries.prompt:
@@ -168,5 +184,7 @@ def _read(queries: Queries) -> _Text:
         length[:, 0] = np.nan_to_num(queries.input_tokens) * CHARACTERS_PER_TOKEN
     share = np.sqrt(count[:, :-1] / (count.sum(axis=1, keepdims=True) + 1))
     return _Text(
-        keys % BUCKETS, starts, np.concatenate([np.log1p(length), np.log1p(count[:, :-1]), share], 1)
+        (keys % BUCKETS).astype(np.int32),
+        starts,
+        np.concatenate([np.log1p(length), np.log1p(count[:, :-1]), share], 1),
     )

@@ -2,18 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import isfinite
+from math import isfinite, isnan
 from typing import NamedTuple
 
 import numpy as np
 
 from gar.errors import GarError
 from gar.estimators import AccuracyEstimator, CarbonEstimator, LatencyEstimator, LengthEstimator
-from gar.features import TextFeatures
+from gar.features import CHUNK, TextFeatures
 from gar.pool import ModelPool
 from gar.queries import Queries
-
-CHUNK = 4096  # rows at a time, so that the features of a long workload never sit in memory together
 
 
 class Forecast(NamedTuple):
@@ -52,7 +50,7 @@ class Forecaster:
                 )
 
     def predict(self, queries: Queries) -> Forecast:
-        if queries.n > CHUNK:
+        if queries.n > CHUNK:  # so that the features of a long workload never sit in memory together
             return Forecast.join([self.predict(chunk) for chunk in queries.chunks(CHUNK)])
         if queries.n == 0:
             return Forecast(*np.empty((4, 0, len(self.pool))))
@@ -62,6 +60,8 @@ class Forecaster:
         if p.shape != (queries.n, len(self.pool.names)):
             raise GarError(f"The accuracy estimates have shape {p.shape}. It should be (queries, models).")
         latency = np.full(p.shape, np.nan) if self.latency is None else self.latency.predict(queries)
+        if self.latency is not None and (latency.shape != p.shape or isnan(np.vdot(latency, latency))):
+            raise GarError("The latency estimates hold NaN, or their shape is not (queries, models).")
         given = queries.estimated_tokens
         if self.length is not None:
             tokens = self.length.predict(queries)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -139,12 +139,11 @@ def cross_tuned(evidence: Evidence, settings: GarSettings) -> Run:
     would meet each fold as a stream of its own: replay such a policy on a `Trial` instead.
     """
     fold, workload = folds(evidence.log, settings.seed), evidence.workload(settings)
-    picks = Picks(np.zeros(len(fold), dtype=int), np.zeros(len(fold), dtype=bool), np.zeros(len(fold)))
+    choice, violated, price = np.zeros_like(fold), np.zeros(len(fold), dtype=bool), np.zeros(len(fold))
     for k in range(FOLDS):
         run = workload[fold == k].replay(tune(evidence[fold != k], settings).policy)
-        for whole, part in zip(picks, (run.choice, run.violated, run.price), strict=True):
-            np.place(whole, fold == k, part)
-    return workload.score(picks)
+        choice[fold == k], violated[fold == k], price[fold == k] = run.choice, run.violated, run.price
+    return workload.score(Picks(choice, violated, price))
 
 
 def _cross_tuned(evidence: Evidence, settings: GarSettings, keep: float) -> Run:
@@ -152,4 +151,5 @@ def _cross_tuned(evidence: Evidence, settings: GarSettings, keep: float) -> Run:
 
 
 def _replay_with(workload: Workload, policy: Policy, knob: str, value: float) -> Run:
-    return workload.replay(replace(policy, **{knob: value}))  # type: ignore[arg-type]
+    changes: dict[str, Any] = {knob: value}
+    return workload.replay(replace(policy, **changes))

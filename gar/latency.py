@@ -8,7 +8,7 @@ from gar.errors import GarError
 from gar.estimators import LatencyEstimator, PerModel
 from gar.pool import ModelPool
 from gar.queries import Queries, QueriesLike
-from gar.sharing import ridge
+from gar.sharing import ridge, standardised
 
 MAX_LINEAR_ROWS = 1_000  # the linear programme behind QuantileRegressor grows much faster than its rows
 MAX_ROWS = 20_000
@@ -40,9 +40,8 @@ class QuantileLatencyEstimator(LatencyEstimator):
         self.uses_tokens_ = tokens is not None and bool(np.ptp(tokens) > 0)
         Z, Y = self._with_tokens(X, queries), np.log(Y.clip(1e-3))
 
-        centre, mean = Z.mean(axis=0), np.nanmean(Y, axis=0)
-        scale = Z.std(axis=0).clip(1)
-        centred, departure = (Z - centre) / scale, np.nan_to_num(Y - mean)
+        mean = np.nanmean(Y, axis=0)
+        (centred, centre, scale), departure = standardised(Z, queries.weighted), np.nan_to_num(Y - mean)
         typical = ridge(centred, departure)
         excess = np.nan_to_num(Y - mean - typical.held_out).clip(0)
         tail = ridge(centred, excess - excess.mean(axis=0))

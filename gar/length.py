@@ -33,7 +33,9 @@ class SharedLengthEstimator(LengthEstimator):
             glm = PoissonRegressor(alpha=alpha, fit_intercept=False, solver="newton-cholesky", tol=1e-6)
             return glm.fit(design, y, weight[model]).coef_
 
-        scores = shared_scores(X, queries.tag_columns, [np.log(ratio + 0.08), 2 * np.sqrt(ratio)])
+        scores = shared_scores(
+            X, queries.tag_columns, [np.log(ratio + 0.08), 2 * np.sqrt(ratio)], queries.weighted
+        )
         self.weights_, bias = shared_glm(X, queries.tag_columns, ratio, scores, 1.0, solve)
         self.bias_ = bias + np.log(mean)
         self.longest_ = np.log(np.nanmax(Y, axis=0).clip(1e-6))

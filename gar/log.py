@@ -42,19 +42,21 @@ class Log:
 
     def in_order_of(self, pool: ModelPool) -> Self:
         """The same log with a column for each model of the pool. The two must name the same models."""
-        for name in self.models:
+        spelling = {name.casefold(): name for name in pool.names} | {name: name for name in pool.names}
+        models = [spelling.get(name) or spelling.get(name.casefold(), name) for name in self.models]
+        for name in models:
             if name not in pool.names:
                 raise GarError(
                     f"{self.first_seen.get(name, self.source)}: the model {name!r} is not in the pool. "
                     f"{suggest(name, pool.names)} Add a [[model]] of that name, or remove its rows."
                 )
         for name in pool.names:
-            if name not in self.models:
+            if name not in models:
                 raise GarError(
                     f"The pool's model {name!r} has no rows in {self.source}. "
                     "Evaluate it on the same queries, or remove it from the pool."
                 )
-        order = [self.models.index(name) for name in pool.names]
+        order = [models.index(name) for name in pool.names]
         return self.replace(models=pool.names, **{name: getattr(self, name)[:, order] for name in OUTCOMES})
 
     def __len__(self) -> int:

@@ -7,7 +7,10 @@ a request that emits B has spent 1.
 from abc import ABC, abstractmethod
 from math import exp, inf
 
-MIN_PRICE, MAX_PRICE = 1e-4, 10.0  # bounded, so that lambda comes back soon after an impossible spell
+# Lambda is bounded, so that it comes back soon after an impossible spell. GAR-PD's moves by sums, and
+# GAR-Budget's by factors, so the second can come back from further.
+MAX_DUAL = 10.0
+MIN_PRICE, MAX_PRICE = 1e-4, 100.0
 
 
 class Pacer(ABC):
@@ -53,9 +56,16 @@ class WindowPacer(Pacer):
         self.eta = eta
 
     def update(self, spend: float, requests: int) -> None:
-        if requests:  # a correction is in the window, and so counts from the next request on
-            price = self.price + self.eta * (self.recent_sum / min(self.count, len(self.recent)) - 1)
-            self.price = _bounded(price, 0.0)
+        if requests:
+            self._move(self.recent_sum / min(self.count, len(self.recent)) - 1)
+
+    def settle(self, ticket: int, extra_g: float) -> None:
+        super().settle(ticket, extra_g)
+        missed = min((self.count - ticket) / len(self.recent), 1)  # of the W updates that it is part of
+        self._move(missed * extra_g / self.budget_g)
+
+    def _move(self, overrun: float) -> None:
+        self.price = _bounded(self.price + self.eta * overrun, 0.0, MAX_DUAL)
 
 
 class GuardedPacer(Pacer):
@@ -85,8 +95,9 @@ class YearlyPacer(Pacer):
     would do that too, but it bars the long answers that gain most, and costs accuracy.
     """
 
-    STEP = 0.005
-    LEAN = 0.6  # the logarithm of the price rises this much for a debt of 1%
+    STEP = 0.008
+    LEAN = 1.0  # the logarithm of the price rises this much for a debt of 1%
+    REPAY = 0.0005  # and goes on rising by this much for each request, until the debt is paid
     MIN_SCALE = 30  # in budgets: early on, 1% is less than a single request
 
     def __init__(self, budget_g: float, price: float) -> None:
@@ -94,45 +105,62 @@ class YearlyPacer(Pacer):
         self.base = price
 
     def update(self, spend: float, requests: int) -> None:
-        self.base = _descend(self.base, self.STEP * (spend - requests))
         debt = (self.spent - self.count) / max(self.MIN_SCALE, self.count / 100)
+        repaying = requests * self.REPAY * (-1 if debt < -1 else 1 if debt > 1 else debt)
+        self.base = _descend(self.base, self.STEP * (spend - requests) + repaying)
         self.price = _descend(self.base, self.LEAN * debt)
 
 
 class RegionCaps:
-    """A price on each capped region, in the units of a policy's cost, and a guard behind it."""
+    """A toll on each region, in the units of a policy's cost, and a guard behind it.
 
-    STEP = 0.02  # of the mean cost of a request
-    SLACK = 0.005  # the share of traffic by which a region may run over
+    The guard alone would turn requests away at random. A toll turns away those that gain least, so it
+    follows demand by dual descent, and rises steeply as a region nears its guard.
+    """
 
-    def __init__(self, caps: list[float]) -> None:
-        self.caps = caps
-        self.prices = [0.0] * len(caps)
+    AIM, SLACK = 0.003, 0.009  # the share of traffic past a cap at which the toll rises, and the guard acts
+    LEAN = 2.0  # by then, the logarithm of the toll has risen this much
+
+    def __init__(self, caps: list[float], tolls: list[float] | None = None) -> None:
+        self.caps, self.tuned = caps, tolls is not None
+        self.prices = list(tolls or [0.0] * len(caps))
         self.counts = [0] * len(caps)
         self.count = 0
         self.total_cost = 0.0
 
-    def full(self) -> list[bool]:
-        """Which regions one more request would take past their cap."""
-        n = self.count + 1
-        return [
-            count + 1 > (cap + self.SLACK) * n and count >= cap * n
-            for count, cap in zip(self.counts, self.caps, strict=True)
-        ]
+    def tolls(self) -> list[float]:
+        """What each region costs the next request: infinity, if that would take it past the guard."""
+        n, scale, tolls = self.count + 1, max(3, (self.SLACK - self.AIM) * self.count), []
+        for price, count, cap in zip(self.prices, self.counts, self.caps, strict=True):
+            over = count - (cap + self.AIM) * self.count
+            if count + 1 > (cap + self.SLACK) * n and count >= cap * n:
+                tolls.append(inf)
+            else:
+                tolls.append(price * exp(self.LEAN * min(over / scale, 2)) if over > 0 else price)
+        return tolls
 
-    def charge(self, region: int, cost: float) -> None:
+    def charge(self, region: int, cost: float, wanted: int | None = None) -> None:
+        """Count a request. `wanted` is the region that it would have taken at `prices`, if another."""
         self.counts[region] += 1
         self.count += 1
         self.total_cost += cost
-        step = self.STEP * self.total_cost / self.count
-        self.prices[region] += step
-        self.prices = [max(p - step * cap, 0.0) for p, cap in zip(self.prices, self.caps, strict=True)]
+        mean = self.total_cost / self.count
+        if self.count == 1 and not self.tuned:
+            self.prices = [mean * (cap < 1) for cap in self.caps]
+        step = max(1 / (self.count + 2000) if self.tuned else 5 / (self.count + 20), 2e-4)
+        wanted, least, most = region if wanted is None else wanted, 0.003 * mean, 1e4 * mean
+        for i, cap in enumerate(self.caps):
+            if cap < 1:
+                price = self.prices[i] * exp(step * ((i == wanted) - cap - self.AIM))
+                self.prices[i] = (
+                    least if price < least else price if price < most else max(most, self.prices[i])
+                )
 
 
 def _descend(price: float, step: float) -> float:
     """A step in the logarithm, since the right price differs a hundredfold from one pool to another."""
-    return _bounded(price * exp(step if step < 20 else 20), MIN_PRICE)
+    return _bounded(price * exp(step if step < 20 else 20), MIN_PRICE, MAX_PRICE)
 
 
-def _bounded(price: float, least: float) -> float:
-    return least if price < least else MAX_PRICE if price > MAX_PRICE else price
+def _bounded(price: float, least: float, most: float) -> float:
+    return least if price < least else most if price > most else price

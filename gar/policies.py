@@ -17,6 +17,10 @@ from gar.settings import POLICY_OPTIONS, GarSettings
 
 P = TypeVar("P", bound="Policy")
 
+# Where regions have caps, a request may find all its choices full. So those that the rule passed over are
+# ranked behind them, by this much if they are feasible and by twice this if they are not.
+SET_ASIDE = -1e9
+
 
 class Offer(NamedTuple):
     gain: np.ndarray  # (queries, choices), and -inf for a choice that is ruled out
@@ -42,6 +46,7 @@ class Policy:
     gamma_l: float = 0.05
     gamma_c: float = 0.10
     price: float = 1.0
+    tolls: list[float] | None = None  # where the price on each capped region starts
 
     def limits(self, e: Estimates) -> Iterator[tuple[str, np.ndarray]]:
         """Each limit that defines the feasible set (Eq. 3): what failing it means, and who meets it."""
@@ -91,6 +96,10 @@ class Policy:
         if np.count_nonzero(violated):
             eligible = np.where(any_in_row(feasible)[:, None], feasible, self.fallback(e))
             gain = np.where(violated[:, None] & eligible, 0.0, gain)
+        if e.choices.capped:
+            behind = np.where(feasible, SET_ASIDE, 2 * SET_ASIDE) + e.p
+            behind = behind if e.allowed is None else np.where(e.allowed, behind, -np.inf)
+            gain = np.where(gain > -np.inf, gain, behind)
         return Offer(gain, self.cost(e), violated)
 
 
@@ -131,7 +140,11 @@ class Target(Policy):
     def floor(self, e: Estimates) -> np.ndarray | float | None:
         if e.dataset is None:
             return self.tau
-        return np.array([self.floors.get(tag, self.tau or 0.0) for tag in e.dataset.tolist()])[:, None]
+        tags, any_case = e.dataset.tolist(), {tag.casefold(): tau for tag, tau in self.floors.items()}
+        floors = {
+            t: self.floors.get(t, any_case.get((t or "").casefold(), self.tau or 0.0)) for t in set(tags)
+        }
+        return np.array([floors[tag] for tag in tags])[:, None]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -231,10 +244,14 @@ POLICIES: dict[str, type[Policy]] = {
 }
 
 
+def name_of(kind: type[Policy]) -> str:
+    """The name in `GarSettings` of this policy, or of the nearest one that it derives from."""
+    return next(name for base in kind.__mro__ for name, known in POLICIES.items() if known is base)
+
+
 def from_settings(kind: type[P], settings: GarSettings, **tuned: Any) -> P:
     """A policy with its options from the settings, and from `tuned` for those found on data."""
-    name = next(name for name, known in POLICIES.items() if known.label == kind.label)
-    read = {"latency_ms", "gamma_l", *POLICY_OPTIONS[name]}
+    read = {"latency_ms", "gamma_l", *POLICY_OPTIONS[name_of(kind)]}
     options = {f.name: getattr(settings, f.name) for f in fields(kind) if f.name in read}
     options = {
         name: value for name, value in options.items() if value is not None or name == "window"

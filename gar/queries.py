@@ -45,6 +45,8 @@ class Queries:
     timestamp: np.ndarray | None = None
     allowed_regions: np.ndarray | None = None  # a tuple of names in each cell
     query_id: np.ndarray | None = None
+    parsed: np.ndarray | None = None  # each prompt as `features.parse` read it, so that it is read once
+    weighted: bool = False  # whether the features' scales say how much each matters, so must be kept
     tag_columns: int = 0  # how many of the leading features encode the dataset
 
     @classmethod
@@ -54,6 +56,8 @@ class Queries:
             return queries
         if isinstance(queries, str | Query):
             queries = [queries]
+        elif hasattr(queries, "keys"):  # iterating over it would give the names of its columns
+            raise GarError("The queries are a table. Read it with gar.read_queries first.")
         rows = [Query(prompt=row) if isinstance(row, str) else row for row in queries]
         columns: dict[str, list[Any]] = {}
         for i, row in enumerate(rows):
@@ -68,7 +72,8 @@ class Queries:
         return cls(len(rows), **converted)
 
     def replace(self, **columns: Any) -> Self:
-        return replace(self, **columns)
+        stale: dict[str, Any] = {"parsed": None} if "prompt" in columns else {}
+        return replace(self, **stale | columns)
 
     def chunks(self, size: int) -> Iterator["Queries"]:
         return (self[start : start + size] for start in range(0, self.n, size))
@@ -78,10 +83,10 @@ class Queries:
 
     def __getitem__(self, rows: Any) -> Any:
         """The `Query` at an integer; the `Queries` at a slice, a mask or an array of indices."""
-        columns = {n: c for n in (*_CONVERT, "query_id") if (c := getattr(self, n)) is not None}
+        columns = {n: c for n in (*_CONVERT, "query_id", "parsed") if (c := getattr(self, n)) is not None}
         if isinstance(rows, int | np.integer):
             range(self.n)[rows]  # raises IndexError, which ends iteration
-            cells = {name: column[rows] for name, column in columns.items() if name != "query_id"}
+            cells = {name: column[rows] for name, column in columns.items() if name in _CONVERT}
             return Query(**{n: c for n, c in cells.items() if not (isinstance(c, float) and np.isnan(c))})
         n = len(range(self.n)[rows] if isinstance(rows, slice) else np.arange(self.n)[rows])
         return replace(self, n=n, **{name: column[rows] for name, column in columns.items()})
@@ -133,7 +138,9 @@ def _times(name: str, cells: list[Any]) -> np.ndarray:
 
 
 def _regions(name: str, cells: list[Any]) -> np.ndarray:
-    names = (c if c is None else (c,) if isinstance(c, str) else tuple(c) for c in cells)
+    names = [c if c is None else (c,) if isinstance(c, str | int) else tuple(c) for c in cells]
+    if not all(isinstance(region, str) for regions in names for region in regions or ()):
+        raise GarError('allowed_regions must be names of regions, such as ["DE", "FR"].')
     return np.fromiter(names, dtype=object, count=len(cells))
 
 

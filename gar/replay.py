@@ -91,6 +91,14 @@ class Workload:
         prices = np.broadcast_to(price, n)
         return Run(self.choices, choice, correct, carbon, energy, latency, violated, prices, self.dataset)
 
+    def marks(self, choice: np.ndarray) -> np.ndarray:
+        """Only the `correct` of `score`, for searches that need no more."""
+        return self.correct.take(np.arange(len(choice)) * len(self.choices) + choice)
+
+    def largest(self) -> Run:
+        """Every request to the largest model, in the first of its regions."""
+        return self.score(np.full(len(self), self.choices.params_b.argmax()))
+
     def believing(self, **estimates: Any) -> Self:
         """The same outcomes, with other estimates: for ablations and stress tests."""
         return replace(self, estimates=self.estimates.replace(**estimates))

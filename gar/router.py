@@ -5,6 +5,7 @@ from dataclasses import fields, replace
 from math import isfinite
 from threading import Lock
 from typing import TYPE_CHECKING, Any, NamedTuple
+from warnings import warn
 
 import numpy as np
 
@@ -12,14 +13,14 @@ from gar.carbon import LinearCarbonEstimator, input_tokens
 from gar.certificate import Certificate
 from gar.choices import Choices, Estimates
 from gar.dispatch import Dispatcher
-from gar.errors import GarError
+from gar.errors import GarError, suggest
 from gar.estimators import AccuracyEstimator, CarbonEstimator, LatencyEstimator, LengthEstimator
 from gar.explanation import Explanation
 from gar.features import TextFeatures
 from gar.files import StrPath
 from gar.forecast import Forecaster
 from gar.grid import FixedGrid, Grid
-from gar.policies import POLICIES, Policy, from_settings
+from gar.policies import POLICIES, MostAccurate, Policy, Price, from_settings, name_of
 from gar.pool import ModelMetadata, ModelPool
 from gar.queries import Queries, QueriesLike, Query
 from gar.settings import GarSettings
@@ -28,13 +29,12 @@ if TYPE_CHECKING:
     import pandas as pd
 
 REFERENCE_TOKENS = 256  # what a price is relative to, in a router that has met no log
-_linear_energy = LinearCarbonEstimator().energy_wh
 
 
 class Receipt(NamedTuple):
     """What `feedback` needs to know of a routed request. Plain values, and no prompt."""
 
-    ticket: int
+    ticket: int  # -1 if the request was only looked at
     model: str
     carbon_g: float
     grams_per_wh: float
@@ -78,9 +78,11 @@ class GARRouter:
         notes: tuple[str, ...] = (),
         **options: Any,
     ) -> None:
-        if isinstance(policy, str):
-            options["policy"] = policy
+        if policy is not None:
+            options["policy"] = name_of(type(policy)) if isinstance(policy, Policy) else policy
         self.settings = (settings or GarSettings(policy="gar")).replace(**options)
+        for sentence in [] if isinstance(policy, Policy) else self.settings.unused(options):
+            warn(f"{sentence} Name a policy that does.", stacklevel=2)
         self.pool, self.notes = pool, notes
         self.forecaster = Forecaster(
             pool, accuracy_estimator, latency_estimator, carbon_estimator, length_estimator, features
@@ -90,7 +92,7 @@ class GARRouter:
             raise GarError("The latency limit cannot be checked, since this router has no latency estimates.")
         if reference_wh is None:
             tokens = np.full((1, len(pool)), REFERENCE_TOKENS)
-            reference_wh = float(_linear_energy(pool, Queries(1), tokens).max())
+            reference_wh = float(LinearCarbonEstimator().energy_wh(pool, Queries(1), tokens).max())
         if grid is not None and custom_grid is not None:
             raise GarError("grid and custom_grid both set the intensity. Give one of them.")
         self.grid = grid or FixedGrid(custom_grid)
@@ -130,7 +132,9 @@ class GARRouter:
         choice, model = picks.choice.item(), self.choices.items[picks.choice.item()]
         grams_per_wh = self.choices.grams_per_wh(queries.timestamp).item(choice)
         prompt_tokens = input_tokens(queries).item() if model.joules_per_input_token else 0.0
-        receipt = Receipt(ticket, model.name, estimates.carbon_g.item(choice), grams_per_wh, prompt_tokens)
+        receipt = Receipt(
+            ticket if charge else -1, model.name, estimates.carbon_g.item(choice), grams_per_wh, prompt_tokens
+        )
         return Decision(model, picks.violated.item(), choice, price, estimates, receipt)
 
     def explain(self, query: Query | str | Decision, **known: Any) -> Explanation:
@@ -145,9 +149,11 @@ class GARRouter:
         if not all(isfinite(count) and count >= 0 for count in (output_tokens, prompt_tokens)):
             raise GarError(f"The token counts are {output_tokens} and {prompt_tokens}. Give 0 or more.")
         tokens = np.full((1, len(self.pool)), float(output_tokens))
-        energy = _linear_energy(self.pool, Queries(1, input_tokens=np.array([prompt_tokens], float)), tokens)
+        energy = self.forecaster.carbon.energy_wh(
+            self.pool, Queries(1, input_tokens=np.array([prompt_tokens], float)), tokens
+        )
         carbon_g = energy.item(self.pool.names.index(receipt.model)) * receipt.grams_per_wh
-        if self.dispatcher.pacer is not None:
+        if self.dispatcher.pacer is not None and receipt.ticket >= 0:
             with self._lock:
                 self.dispatcher.pacer.settle(receipt.ticket, carbon_g - receipt.carbon_g)
         return carbon_g
@@ -179,11 +185,19 @@ class GARRouter:
         changed = {name: value for name, value in settings if value != getattr(self.settings, name)}
         if tuned := sorted(changed.keys() & options.keys() & {"policy", "keep", "accuracy", "confidence"}):
             raise GarError(f"A new {tuned[0]} has to be tuned on a log. Fit the router again: gar.fit.")
-        fresh = from_settings(type(self.policy), settings, **_unchanged(self.policy, changed))
+        if unused := settings.unused(options):
+            raise GarError(f"{unused[0]} Fit the router again, with a policy that does: gar.fit.")
+        kind = type(self.policy)
+        kept = {f.name: getattr(self.policy, f.name) for f in fields(kind) if f.name not in changed}
+        if changed.keys() & {"regions", "region_caps"}:
+            kept["tolls"] = None
+        if kind is MostAccurate and "price" in changed:
+            kind, kept = Price, {}
+        fresh = from_settings(kind, settings, **kept)
         return GARRouter(
-            self.pool, f.accuracy, f.latency, f.carbon, settings=settings, policy=fresh, grid=grid or self.grid,
-            length_estimator=f.length, features=f.features, reference_wh=self.choices.reference_wh,
-            certificate=self._certificate, notes=self.notes,
+            self.pool, f.accuracy, f.latency, f.carbon, settings=settings, policy=fresh,
+            grid=grid or self.grid, length_estimator=f.length, features=f.features,
+            reference_wh=self.choices.reference_wh, certificate=self._certificate, notes=self.notes,
         )  # fmt: skip
 
     def save(self, path: StrPath) -> None:
@@ -198,6 +212,8 @@ class GARRouter:
 
 
 def _one(query: Query | str, known: dict[str, Any]) -> Queries:
+    if known and (unknown := known.keys() - vars(Query()).keys()):
+        raise GarError(f"A query has no {min(unknown)!r}. {suggest(min(unknown), vars(Query()))}")
     if isinstance(query, str):
         return Queries.of(Query(prompt=query, **known))
     if not isinstance(query, Query):
@@ -209,7 +225,3 @@ def _untuned(settings: GarSettings) -> Policy:
     if settings.keep is not None or settings.accuracy is not None:
         raise GarError("An accuracy target has to be tuned on a log. Build this router with gar.fit.")
     return from_settings(POLICIES[settings.policy], settings)
-
-
-def _unchanged(policy: Policy, changed: dict[str, Any]) -> dict[str, Any]:
-    return {f.name: getattr(policy, f.name) for f in fields(policy) if f.name not in changed}

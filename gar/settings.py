@@ -1,6 +1,7 @@
 """The one validated list of what a user can set."""
 
 import json
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
@@ -93,9 +94,20 @@ class GarSettings(BaseModel):
             old = {name: old[name] for name in old.keys() - {"keep", "accuracy", "price"}}
         return type(self)(**old | _spelt_out(changes))
 
+    def unused(self, among: Iterable[str] | None = None) -> list[str]:
+        """A sentence for each option (of all, or of those named) that is set, and that the policy ignores."""
+        idle = set().union(*POLICY_OPTIONS.values()) - set(POLICY_OPTIONS[self.policy])
+        return [
+            f"{POLICY_LABELS[self.policy]} does not use {name}."
+            for name, field in type(self).model_fields.items()
+            if name in idle and getattr(self, name) != field.default
+            if among is None or name in _spelt_out(dict.fromkeys(among))
+        ]
+
     def to_json(self) -> str:
         """The versioned text that `save` writes."""
-        document = {"format": "gar-settings", "version": FORMAT_VERSION, "settings": self.model_dump()}
+        options = self.model_dump(exclude={"policy"} - self.model_fields_set)  # a budget may yet choose it
+        document = {"format": "gar-settings", "version": FORMAT_VERSION, "settings": options}
         return json.dumps(document, indent=2, ensure_ascii=False) + "\n"
 
     def save(self, path: StrPath) -> None:

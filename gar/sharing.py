@@ -21,22 +21,32 @@ class Ridge(NamedTuple):
     penalty: np.ndarray  # (targets,)
 
 
-def ridge(X: np.ndarray, Y: np.ndarray) -> Ridge:
+def standardised(X: np.ndarray, weighted: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Centred features, their centre and their scale. Unless they are `weighted`, units do not matter."""
+    centre, spread = X.mean(axis=0), np.ones(X.shape[1]) if weighted else X.std(axis=0)
+    scale = np.where(spread > 1e-12 * np.abs(centre), spread, 1)
+    return (X - centre) / scale, centre, scale
+
+
+def ridge(X: np.ndarray, Y: np.ndarray, of_means: np.ndarray | None = None) -> Ridge:
     """Ridge regression of centred Y on centred X, with each target's penalty set by leave-one-out error.
 
+    `of_means` is each row's leverage on the means that were taken out: 1 / rows, if just the overall one.
     scikit-learn's RidgeCV does the same through an SVD of X, which takes several times as long.
     """
     spectrum, basis = np.linalg.eigh(X.T @ X)
     rotated = X @ basis
-    penalties = PENALTIES * max(np.median(spectrum) / len(X) * 500 if spectrum.size else 0, 1)
+    penalties = PENALTIES * max(spectrum.sum() / max(X.size, 1) * 50, 1)
     shrink = 1 / (spectrum.clip(0)[:, None] + penalties)
     leverage, projected = (rotated * rotated) @ shrink, rotated.T @ Y
+    free = (1 - leverage - (1 / len(X) if of_means is None else of_means[:, None])).clip(1e-9)
 
-    def left_out(k: np.ndarray) -> np.ndarray:
-        return (Y - rotated @ (projected * shrink[:, k])) / (1 - leverage[:, k])
+    def errors(k: np.ndarray) -> np.ndarray:
+        return (Y - rotated @ (projected * shrink[:, k])) / free[:, k]
 
-    best = np.argmin([(left_out(np.array([k])) ** 2).sum(axis=0) for k in range(len(penalties))], axis=0)
-    return Ridge(basis @ (projected * shrink[:, best]), Y - left_out(best), penalties[best])
+    best = np.argmin([(errors(np.array([k])) ** 2).sum(axis=0) for k in range(len(penalties))], axis=0)
+    weights = basis @ (projected * shrink[:, best])
+    return Ridge(weights, X @ weights - leverage[:, best] * errors(best), penalties[best])
 
 
 class Scores(NamedTuple):
@@ -47,21 +57,26 @@ class Scores(NamedTuple):
     held_out: np.ndarray  # (rows, models, scores)
 
 
-def shared_scores(X: np.ndarray, tags: int, targets: Sequence[np.ndarray]) -> Scores:
+def shared_scores(X: np.ndarray, tags: int, targets: Sequence[np.ndarray], weighted: bool = False) -> Scores:
     """For each target, two scores of how a query differs from its dataset's mean: shared, and the model's.
 
     The first `tags` columns of X encode the dataset. A NaN in a target counts as that mean.
     """
-    groups, text = np.column_stack([np.ones(len(X)), X[:, :tags]]), X[:, tags:]
-    text_means = _group_means(groups, text)
+    groups = np.column_stack([np.ones(len(X)), X[:, :tags]])
+    text, centre, scale = standardised(X[:, tags:], weighted)
+    projection = _projection(groups)
+    text_means = projection @ text
     residuals = []
     for Y in targets:
         residual = np.zeros_like(Y)
         for model, seen in enumerate(~np.isnan(Y.T)):
-            residual[seen, model] = Y[seen, model] - groups[seen] @ _group_means(groups[seen], Y[seen, model])
+            residual[seen, model] = Y[seen, model] - groups[seen] @ (
+                _projection(groups[seen]) @ Y[seen, model]
+            )
         residuals.append(residual)
     axes = [np.linalg.eigh(residual.T @ residual)[1][:, ::-1] for residual in residuals]
-    fit = ridge(text - groups @ text_means, np.hstack([r @ a for r, a in zip(residuals, axes, strict=True)]))
+    components = np.hstack([residual @ axis for residual, axis in zip(residuals, axes, strict=True)])
+    fit = ridge(text - groups @ text_means, components, (groups * projection.T).sum(axis=1))
 
     def by_model(components: np.ndarray) -> np.ndarray:
         scores = []
@@ -70,7 +85,8 @@ def shared_scores(X: np.ndarray, tags: int, targets: Sequence[np.ndarray]) -> Sc
         return np.stack(scores, axis=2)
 
     offsets = -text_means @ fit.weights
-    weights = by_model(np.vstack([offsets[1:], fit.weights]))
+    offsets[0] -= centre / scale @ fit.weights
+    weights = by_model(np.vstack([offsets[1:], fit.weights / scale[:, None]]))
     return Scores(weights, by_model(offsets[:1])[0], by_model(fit.held_out))
 
 
@@ -110,8 +126,9 @@ def shared_glm(
     return weights, coefficients[:, 0] + (scores.bias * coefficients[:, 1 : 1 + width]).sum(axis=1)
 
 
-def _group_means(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
-    return np.linalg.solve(groups.T @ groups + 1e-6 * np.eye(groups.shape[1]), groups.T @ values)
+def _projection(groups: np.ndarray) -> np.ndarray:
+    """The matrix that takes a column of values to its groups' means."""
+    return np.linalg.solve(groups.T @ groups + 1e-6 * np.eye(groups.shape[1]), groups.T)
 
 
 def _interaction_spread(groups: np.ndarray, Y: np.ndarray) -> float:

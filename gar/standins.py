@@ -5,6 +5,7 @@ import pandas as pd
 
 from gar.carbon import JOULES_PER_WH, LinearCarbonEstimator, input_tokens
 from gar.errors import GarError
+from gar.features import parse
 from gar.grid import Grid
 from gar.log import OUTCOMES, Log
 from gar.pool import ModelPool
@@ -31,8 +32,22 @@ def prepare(log: Log, pool: ModelPool, grid: Grid, seed: int = 0) -> tuple[Log, 
             f"{len(log) - complete:,} of {len(log):,} queries were not answered by every model. Estimators "
             "learn from them, and scores leave them out.",
         )
-    log, pool = _with_energy(_with_tokens(log), pool)
-    return _in_time_order(_with_latency(log, pool), pool, grid, seed), pool
+        tags = pd.Series(log.queries.dataset, index=range(len(log)), dtype=object)
+        shift = tags.value_counts(normalize=True).sub(
+            tags[log.complete].value_counts(normalize=True), fill_value=0
+        )
+        if shift.abs().sum() / 2 > 0.15:
+            log = _noted(
+                log,
+                f"The queries that are scored are another mix of datasets than the log, with far less of "
+                f"{shift.idxmax()!r}. Results and any certificate hold for that mix only.",
+            )
+    log, pool = _with_measured_energy(log, pool)
+    log = _with_tokens(log)
+    modelled = LinearCarbonEstimator().energy_wh(pool, log.queries, log.output_tokens)
+    log = log.replace(energy_wh=np.where(np.isnan(log.energy_wh), modelled, log.energy_wh))
+    log = _in_time_order(_with_latency(log, pool), pool, grid, seed)
+    return log.replace(queries=parse(log.queries)), pool
 
 
 def _noted(log: Log, note: str) -> Log:
@@ -53,6 +68,8 @@ def _one_row_for_each_prompt(log: Log) -> Log:
     if len(first) == len(log):
         return log
     means = {name: pd.DataFrame(getattr(log, name)).groupby(group).mean().to_numpy() for name in OUTCOMES}
+    # The mean of several waits has a thinner tail than one wait, and it is the tail that must be learnt.
+    means["latency_ms"] = pd.DataFrame(log.latency_ms).groupby(group).first().to_numpy()
     note = f"{len(log) - len(first):,} queries repeat an earlier prompt, and are averaged with it."
     return _noted(log[first].replace(**means), note)
 
@@ -67,56 +84,73 @@ def _with_tokens(log: Log) -> Log:
         what = "the model's mean length (or all models', where it has none)"
     else:
         stand_in, what = np.array(DEFAULT_TOKENS), f"{DEFAULT_TOKENS} tokens"
-    # Where energy was measured, it tells which of a model's answers were the long ones.
-    energy = pd.DataFrame(log.energy_wh)
-    tokens = np.where(missing, stand_in * (energy / energy.mean()).fillna(1).to_numpy(), log.output_tokens)
+    tokens = np.where(missing, stand_in, log.output_tokens)
     note = f"{missing.sum():,} answers ({_named(log, missing)}) have no output_tokens, so {what} stands in."
     return _noted(log.replace(output_tokens=tokens), note)
 
 
-def _with_energy(log: Log, pool: ModelPool) -> tuple[Log, ModelPool]:
+def _with_measured_energy(log: Log, pool: ModelPool) -> tuple[Log, ModelPool]:
     from scipy.optimize import nnls
 
-    measured = ~np.isnan(log.energy_wh) & ~np.isnan(log.output_tokens)
-    if measured.any():
-        refitted, prompt_tokens = {}, input_tokens(log.queries)
-        for model, rows in enumerate(measured.T):
-            if rows.any():
-                terms = np.column_stack([log.output_tokens[:, model], np.ones(len(log)), prompt_tokens])
-                beta, alpha, prefill = nnls(terms[rows], log.energy_wh[rows, model] * JOULES_PER_WH)[
-                    0
-                ].tolist()
-                refitted[pool.names[model]] = {
-                    "joules_per_token": beta,
-                    "joules_per_request": alpha,
-                    "joules_per_input_token": prefill,
-                    "energy_source": "measured in the log",
-                }
-        pool = pool.with_models(refitted)
-        log = _noted(log, f"Energy is measured in the log for {_named(log, measured)}.")
-        if len(refitted) < len(pool):
-            log = _noted(
-                log, "The other models' energy is modelled: check that both count the same hardware."
-            )
-    modelled = LinearCarbonEstimator().energy_wh(pool, log.queries, log.output_tokens)
-    return log.replace(energy_wh=np.where(measured, log.energy_wh, modelled)), pool
+    measured = ~np.isnan(log.energy_wh)
+    if not measured.any():
+        return log, pool
+    refitted, tokens, prompt_tokens = {}, log.output_tokens.copy(), input_tokens(log.queries)
+    for column, model in enumerate(pool):
+        joules, counted = log.energy_wh[:, column] * JOULES_PER_WH, ~np.isnan(tokens[:, column])
+        if (rows := measured[:, column] & counted).any():
+            terms = np.column_stack([tokens[:, column], np.ones(len(log)), prompt_tokens])
+            beta, alpha, prefill = nnls(terms[rows], joules[rows])[0].tolist()
+        elif measured[:, column].any():
+            beta, prefill = model.joules_per_token, 0.0
+            alpha = 0.0 if beta else float(np.nanmean(joules))
+        else:
+            continue
+        refitted[model.name] = {
+            "joules_per_token": beta,
+            "joules_per_request": alpha,
+            "joules_per_input_token": prefill,
+            "energy_source": "measured in the log",
+        }
+        if beta:
+            tokens[~counted, column] = ((joules - alpha - prefill * prompt_tokens) / beta).clip(0)[~counted]
+    log = _noted(log, f"Energy is measured in the log for {_named(log, measured)}.")
+    if len(refitted) < len(pool):
+        log = _noted(log, "The other models' energy is modelled: check that both count the same hardware.")
+    if inferred := np.isnan(log.output_tokens).sum() - np.isnan(tokens).sum():
+        log = _noted(log, f"{inferred:,} answers have no output_tokens, so their energy gives their length.")
+    return log.replace(output_tokens=tokens), pool.with_models(refitted)
 
 
 def _with_latency(log: Log, pool: ModelPool) -> Log:
     missing = np.isnan(log.latency_ms) & ~np.isnan(log.correct)
     if not missing.any():
         return log
-    # A model's own measured pace comes before the pool's figure, which may be from other hardware.
-    tokens = np.where(np.isnan(log.latency_ms), 0, np.nan_to_num(log.output_tokens)).sum(axis=0)
+    timed = ~np.isnan(log.latency_ms + log.output_tokens)
     pace = np.array([model.ms_per_token for model in pool], dtype=float)
-    np.divide(np.nansum(log.latency_ms, axis=0), tokens, out=pace, where=tokens > 0)
-    log = log.replace(latency_ms=np.where(missing, log.output_tokens * pace, log.latency_ms))
-    if (unknown := missing & np.isnan(pace)).any():
-        log = _noted(log, f"Latency is not known for {_named(log, unknown)}, so no limit on it can be set.")
-    if (modelled := missing & ~unknown).any():
-        where = f"{modelled.sum():,} answers ({_named(log, modelled)})"
-        log = _noted(log, f"Latency is modelled as tokens times the model's time for a token, for {where}.")
-    return log
+    latency = np.where(missing, log.output_tokens * pace, log.latency_ms)
+    # A model's own timings come before the pool's figure, which may be from other hardware. Their mean would
+    # have no tail, so each gap borrows the timing of one answer, drawn from those nearest in length.
+    rng, borrowed = np.random.default_rng(0), missing & timed.any(axis=0)
+    for model in np.flatnonzero(borrowed.any(axis=0)):
+        tokens, ms = log.output_tokens[:, model].clip(1), log.latency_ms[:, model]
+        gaps, donors = missing[:, model], np.flatnonzero(timed[:, model])
+        donors = donors[np.argsort(tokens[donors], kind="stable")]
+        low, high = (tokens[donors].searchsorted(tokens[gaps], side) for side in ("left", "right"))
+        donor = donors[rng.integers((low - 3).clip(0), (high + 3).clip(max=len(donors)))]
+        latency[gaps, model] = ms[donor] * tokens[gaps] / tokens[donor]
+    unknown = missing & np.isnan(latency)
+    for cells, note in (
+        (unknown, "Latency is not known for {1}, so no limit on it can be set."),
+        (borrowed, "{0:,} answers ({1}) have no latency, so that of an answer of like length stands in."),
+        (
+            missing & ~unknown & ~borrowed,
+            "Latency is modelled as tokens times ms_per_token, for {0:,} answers ({1}).",
+        ),
+    ):
+        if cells.any():
+            log = _noted(log, note.format(cells.sum(), _named(log, cells)))
+    return log.replace(latency_ms=latency)
 
 
 def _in_time_order(log: Log, pool: ModelPool, grid: Grid, seed: int) -> Log:

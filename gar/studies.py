@@ -42,6 +42,10 @@ class Study:
     _trials: dict[Recipe, Trial] = field(default_factory=dict, repr=False)
     _evidence: dict[Recipe, Evidence] = field(default_factory=dict, repr=False)
 
+    @property
+    def standard_pool(self) -> ModelPool:
+        return self.pool.placed(self.standard_region) if self.standard_region else self.pool
+
     def split(self) -> tuple[Log, Log]:
         """60% of the queries to fit and tune on, and 40% to score on. Each part spans the whole period."""
         held_out = folds(self.log, count=10) < 10 * HELD_OUT
@@ -56,8 +60,7 @@ class Study:
     def standard(self, recipe: Recipe = OURS) -> Evidence:
         """The standard setting: five-fold out-of-fold forecasts for every query, all models in Germany."""
         if recipe not in self._evidence:
-            pool = self.pool.placed(self.standard_region) if self.standard_region else self.pool
-            self._evidence[recipe] = Evidence.cross_fit(self.log, pool, self.grid, recipe)
+            self._evidence[recipe] = Evidence.cross_fit(self.log, self.standard_pool, self.grid, recipe)
         return self._evidence[recipe]
 
     def settings(self) -> GarSettings:

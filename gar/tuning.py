@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gar.baselines import always
 from gar.budgeting import tune_budget
 from gar.certificate import Certificate
 from gar.certify import certify
@@ -24,8 +23,9 @@ from gar.policies import POLICIES, Budget, Fixed, MostAccurate, Policy, Price, T
 from gar.pool import ModelPool
 from gar.replay import Workload
 from gar.router import GARRouter
-from gar.settings import DEFAULT_BUDGET_SHARE, DEFAULT_KEEP, POLICY_LABELS, POLICY_OPTIONS, GarSettings
+from gar.settings import DEFAULT_BUDGET_SHARE, DEFAULT_KEEP, POLICY_OPTIONS, GarSettings
 from gar.standins import prepare
+from gar.tolls import with_tolls
 
 CAP_QUANTILE = 0.9  # GAR-Fixed's cap, if none is given, is this quantile of plain GAR's requests
 
@@ -72,15 +72,11 @@ def fit(
 
 def build_router(f: Forecaster, evidence: Evidence, settings: GarSettings, tuned: Tuned) -> GARRouter:
     """A router from estimators that are already fitted, and a policy that was tuned on `evidence`."""
-    policy_options = set().union(*POLICY_OPTIONS.values()) - set(POLICY_OPTIONS[settings.policy])
-    idle = [
-        name for name, value in settings if name in policy_options and value != getattr(GarSettings(), name)
-    ]
-    unused = [f"{POLICY_LABELS[settings.policy]} does not use {', '.join(idle)}."] if idle else []
     return GARRouter(
         evidence.pool, f.accuracy, f.latency, f.carbon, settings=settings, policy=tuned.policy,
-        grid=evidence.grid, length_estimator=f.length, features=f.features, reference_wh=evidence.reference_wh,
-        certificate=tuned.certificate, notes=(*evidence.log.notes, *tuned.notes, *unused),
+        grid=evidence.grid, length_estimator=f.length, features=f.features,
+        reference_wh=evidence.reference_wh, certificate=tuned.certificate,
+        notes=(*evidence.log.notes, *tuned.notes, *settings.unused()),
     )  # fmt: skip
 
 
@@ -109,6 +105,11 @@ def recipe_for(settings: GarSettings) -> Recipe:
 
 def tune(evidence: Evidence, settings: GarSettings) -> Tuned:
     """The policy that the settings name, with all that they leave open chosen on the evidence."""
+    tuned = _tune(evidence, settings)
+    return tuned._replace(policy=with_tolls(tuned.policy, evidence.workload(settings).estimates))
+
+
+def _tune(evidence: Evidence, settings: GarSettings) -> Tuned:
     kind = POLICIES[settings.policy]
     if kind is Price and settings.price is None:
         return _certified(evidence, settings)
@@ -130,7 +131,7 @@ def tune(evidence: Evidence, settings: GarSettings) -> Tuned:
         found["c_cap"] = cap = carbon_cap(workload, replace(plain, **found), CAP_QUANTILE)
         notes.append(f"c_cap = {cap:.3g} g, which {CAP_QUANTILE:.0%} of plain GAR's requests stay under.")
     if "budget_g" in POLICY_OPTIONS[settings.policy] and settings.budget_g is None:
-        largest = always(evidence, evidence.pool.largest.name, settings)
+        largest = workload.largest()
         found["budget_g"] = budget = max(DEFAULT_BUDGET_SHARE * float(largest.carbon_g.mean()), 1e-12)
         notes.append(f"The budget is {budget:.3g} g a request: {DEFAULT_BUDGET_SHARE:.0%} of always-largest.")
     policy = from_settings(kind, settings, **found)

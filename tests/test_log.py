@@ -14,7 +14,8 @@ def test_every_outcome_follows_the_pools_order():
 
 def test_a_model_on_one_side_only_is_named():
     log = make_log(20).replace(first_seen={"large": "runs.csv, row 4"})
-    with pytest.raises(GarError, match="runs.csv, row 4.*'large'.*Did you mean 'Large'"):
-        log.in_order_of(make_pool().with_models({"large": {"name": "Large"}}))
+    with pytest.raises(GarError, match="runs.csv, row 4.*'large'.*Did you mean 'larger'"):
+        log.in_order_of(make_pool().with_models({"large": {"name": "larger"}}))
+    assert log.in_order_of(make_pool().with_models({"large": {"name": "Large"}})).models[-1] == "Large"
     with pytest.raises(GarError, match="'mistral-7b' has no rows"):
         log.in_order_of(ModelPool([*make_pool(), ModelPool.default()[0]]))

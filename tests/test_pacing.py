@@ -26,7 +26,7 @@ def test_lambda_stays_bounded_under_an_impossible_budget_and_recovers(policy):
     p = [[0.1, 0.2, 0.9]] * 3000 + [[0.6, 0.7, 0.9]] * 1500
     carbon = [[0.1, 0.2, 0.8]] * 3000 + [[0.001, 0.002, 0.008]] * 1500
     run = make_workload(p, carbon, p).replay(policy(budget_g=0.1, tau=0.5))
-    assert run.price[2999] == run.price[1500] < 100
+    assert run.price[2999] == run.price[1500] <= 100
     assert run.price[-1] < 0.01
 
 

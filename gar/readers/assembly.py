@@ -63,6 +63,9 @@ def assemble(source: str, parts: Sequence[Part]) -> Log:
 
     cell, shape = query * len(models) + model, (len(about), len(models))
     outcomes = {name: _means(rows.get(name), cell, shape[0] * shape[1]).reshape(shape) for name in OUTCOMES}
+    if "latency_ms" in rows:  # The mean of several waits would hide the tail, so the first run's stands.
+        first = rows["latency_ms"].astype(float).groupby(cell).first()
+        outcomes["latency_ms"].flat[first.index] = first.to_numpy()
     about["input_tokens"] = _means(rows.get("input_tokens"), query, len(about))
     if "timestamp" in rows:
         about["timestamp"] = rows["timestamp"].groupby(query).min()
