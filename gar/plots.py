@@ -167,7 +167,7 @@ def choices(candidates: pd.DataFrame, ax: Axes | None = None, tau: float | None 
         style.log_scale(ax)
     ax.margins(0.08, 0.15)
     ax.set(xlabel="Predicted carbon (g CO₂e)", ylabel="Predicted chance of a right answer")
-    names = candidates["model"] + ", " + candidates["region"]
+    names = candidates["model"] + (", " + candidates["region"] if candidates["region"].nunique() > 1 else "")
     _name_points(ax, candidates.rename(columns={"p_correct": "accuracy"}).set_axis(names))
     return legend(ax)
 
@@ -271,16 +271,16 @@ def _name_points(ax: Axes, points: pd.DataFrame) -> None:
     """Each name goes where, beside its point, it covers least of the lines and of the other names."""
     ax.autoscale_view()
     to_axes = (ax.transScale + ax.transLimits).transform
-    drawn = [to_axes(line.get_xydata()) for line in ax.get_lines() if line.get_transform() is ax.transData]
-    places = to_axes(points[["carbon_g", "accuracy"]].to_numpy())
-    joined = [
-        np.linspace(line[:-1], line[1:], 12).reshape(-1, 2) for line in drawn if len(line) > len(places)
-    ]
+    places, joined = to_axes(points[["carbon_g", "accuracy"]].to_numpy()), []
+    for line in ax.get_lines():
+        if line.get_linestyle() != "None" and len(line.get_xydata()) > 1:
+            corners = (line.get_transform() - ax.transAxes).transform(line.get_xydata())
+            joined.append(np.linspace(corners[:-1], corners[1:], 300 // len(corners) + 2).reshape(-1, 2))
     taken = np.vstack([places.repeat(30, axis=0), *joined])
     inches = ax.get_position().size * ax.figure.get_size_inches() * (0.85, 1)
     for name, (x, y) in zip(points.index, places, strict=True):
         text = plain(name, 32)
-        width, height, gap = 0.056 * len(text) / inches[0], 0.13 / inches[1], 0.09 / inches[0]
+        width, height, gap = 0.056 * len(text) / inches[0], 0.13 / inches[1], 0.11 / inches[0]
         spots = []
         for lines in (0, -1, 1, -2, 2):
             for side, left in (("left", x + gap), ("right", x - gap - width)):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import matplotlib as mpl
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.font_manager import get_font_names
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
@@ -50,6 +51,7 @@ LOOKS = {
     "MESS+": Look(TEAL, "d", "--"),
 }
 
+_CJK_FONTS = {"Arial Unicode MS", "Microsoft YaHei", "Noto Sans CJK JP", "Noto Sans CJK SC"}
 RC: dict[Any, Any] = {
     "axes.axisbelow": True,
     "axes.edgecolor": GREY,
@@ -61,7 +63,8 @@ RC: dict[Any, Any] = {
     "axes.titlelocation": "left",
     "axes.titlesize": 9,
     "figure.labelsize": 9,
-    "font.family": "DejaVu Sans",  # it ships with matplotlib, so every machine has it
+    # DejaVu Sans ships with matplotlib. The others, if installed, draw only the characters that it lacks.
+    "font.family": ["DejaVu Sans", *sorted(set(get_font_names()) & _CJK_FONTS)],
     "font.size": 9,
     "grid.color": "#ececec",
     "grid.linewidth": 0.6,

@@ -50,7 +50,7 @@ def execute(path: Path, parameters: dict[str, str | None], timeout_s: int) -> Ou
             return Outcome(None, str(error), time.monotonic() - start)
     outputs = (output for cell in notebook.cells for output in cell.get("outputs", ()))
     warnings = "".join(output.text for output in outputs if output.get("name") == "stderr")
-    return Outcome(notebook, warnings, time.monotonic() - start)
+    return Outcome(notebook, "\n".join(dict.fromkeys(warnings.splitlines())), time.monotonic() - start)
 
 
 def save_outputs(path: Path, executed: Any) -> bool:
