@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import ConfigDict, TypeAdapter, with_config
 
+from gar.dispatch import MOVING
 from gar.errors import GarError
 from gar.files import StrPath
 from gar.journal import Journal
@@ -14,6 +15,8 @@ from gar.router import GARRouter, Receipt
 
 FORMAT_VERSION = 1
 REMEMBERED = 100_000  # feedback may come for any of this many latest requests
+
+_Figures = dict[str, int | float | list[int | float]]
 
 
 class UnknownRequest(GarError):
@@ -24,7 +27,7 @@ class AlreadyReported(GarError):
     """A second feedback for one request."""
 
 
-# These two are the lines of a state file: a field may be added only at the end, with a default.
+# These three are the lines of a state file: a field may be added only at the end, with a default.
 class Sent(NamedTuple):
     kind: Literal["sent"]
     id: str
@@ -33,7 +36,6 @@ class Sent(NamedTuple):
     carbon_g: float
     grams_per_wh: float
     input_tokens: float
-    cost: float  # in the policy's units, which region caps are priced in
     baseline_g: float
     violated: bool
 
@@ -46,6 +48,13 @@ class Reported(NamedTuple):
     output_tokens: float
     input_tokens: float | None
     latency_ms: float | None
+
+
+class Tolls(NamedTuple):
+    """The region caps' state. It is small, and moves by more than the picks, so it is written whole."""
+
+    kind: Literal["tolls"]
+    state: _Figures
 
 
 @dataclass
@@ -69,7 +78,7 @@ class _Snapshot:
     format: Literal["gar-state"]
     version: int
     router: dict[str, Any]
-    dispatcher: dict[str, dict[str, Any]]
+    dispatcher: dict[str, _Figures]
     totals: Totals
     requests: list[Sent | str]  # oldest first; just the id, once it has reported
 
@@ -98,7 +107,10 @@ class Accounts:
         """Count requests. `charged` says that the router made the picks, and so has charged its budget."""
         for sent in requests:
             self._add(sent, charged)
-        if self.journal is not None:
+        if self.journal is not None and (caps := self.router.dispatcher.caps) is not None:
+            state = {name: value for name, value in vars(caps).items() if name in MOVING}
+            self.journal.append([*requests, Tolls("tolls", state)])
+        elif self.journal is not None:
             self.journal.append(requests)
 
     def settle(self, report: Reported) -> float:
@@ -122,7 +134,7 @@ class Accounts:
         if not charged and dispatcher.pacer is not None:
             dispatcher.pacer.charge(sent.carbon_g)
         if not charged and dispatcher.caps is not None:
-            dispatcher.caps.charge(self.router.choices.region.item(sent.choice), sent.cost)
+            dispatcher.caps.charge(self.router.choices.region.item(sent.choice), 0.0)
         totals.by_choice[sent.choice] += 1
         totals.violations += sent.violated
         totals.estimated_g += sent.carbon_g
@@ -168,31 +180,29 @@ class Accounts:
     def _resume(self, lines: list[bytes], name: str) -> None:
         afresh = "To start new accounts, move it away or name another state file."
         try:
-            head = TypeAdapter(dict[str, Any]).validate_json(lines[0])
+            head, now = TypeAdapter(dict[str, Any]).validate_json(lines[0]), self._identity()
             if head["format"] == "gar-state" and head["version"] > FORMAT_VERSION:
-                raise GarError(f"{name} has format version {head['version']}, from a newer GAR. Upgrade GAR.")
-            snapshot, now = TypeAdapter(_Snapshot).validate_python(head), self._identity()
-            if changed := [key for key, value in snapshot.router.items() if now.get(key) != value]:
-                raise GarError(f"{name} holds the accounts of another router: {changed[0]} differs. {afresh}")
-            fresh = self.router.dispatcher.state(), self.totals.by_choice
-            if _outline(fresh) != _outline((snapshot.dispatcher, snapshot.totals.by_choice)):
-                raise ValueError("not the state of this policy")
-            self.router.dispatcher.restore(snapshot.dispatcher)
-            self.totals = snapshot.totals
-            self._requests.update((r, None) if isinstance(r, str) else (r.id, r) for r in snapshot.requests)
-            for event in map(TypeAdapter(Sent | Reported).validate_json, lines[1:]):
-                if isinstance(event, Sent):
-                    self._add(event, charged=False)
-                else:
-                    self._settle(event)
-        except (ValueError, LookupError, TypeError) as error:
-            if type(error) is GarError:
-                raise
-            raise GarError(f"{name} is damaged, or is not a GAR state file. {afresh}") from None
+                problem = f"has format version {head['version']}, from a newer GAR. Upgrade GAR."
+            elif changed := [key for key, value in head["router"].items() if now.get(key) != value]:
+                problem = f"holds the accounts of another router: {changed[0]} differs. {afresh}"
+            else:
+                return self._replay(TypeAdapter(_Snapshot).validate_python(head), lines[1:])
+        except (ValueError, LookupError, TypeError, AttributeError):
+            problem = f"is damaged, or is not a GAR state file. {afresh}"
+        raise GarError(f"{name} {problem}")
 
-
-def _outline(value: Any) -> Any:
-    """The keys and lengths of nested data, and where its numbers are."""
-    if isinstance(value, dict):
-        return {key: _outline(part) for key, part in value.items()}
-    return list(map(_outline, value)) if isinstance(value, list | tuple) else isinstance(value, int | float)
+    def _replay(self, snapshot: _Snapshot, events: list[bytes]) -> None:
+        if len(snapshot.totals.by_choice) != len(self.totals.by_choice):
+            raise ValueError("not a count for each choice")
+        dispatcher, tolls = self.router.dispatcher, {}
+        dispatcher.restore(snapshot.dispatcher)
+        self.totals = snapshot.totals
+        self._requests.update((r, None) if isinstance(r, str) else (r.id, r) for r in snapshot.requests)
+        for event in map(TypeAdapter(Sent | Reported | Tolls).validate_json, events):
+            if isinstance(event, Sent):
+                self._add(event, charged=False)
+            elif isinstance(event, Reported):
+                self._settle(event)
+            else:
+                tolls = {"caps": event.state}
+        dispatcher.restore(dispatcher.state() | tolls)

@@ -56,6 +56,7 @@ class Gateway:
         self.fallback = fallback
         self.failures = 0
         self._choices: dict[Place, int] = {}
+        self._merits: dict[Place, tuple[float, float]] = {}
         try:
             loaded = router if isinstance(router, GARRouter) else gar.load(router)
         except GarError as error:
@@ -70,6 +71,9 @@ class Gateway:
         else:
             self.traffic = Traffic.of_file(loaded, router, state, live_grid)
         self._choices = {(item.name, zone_of(item.region)): i for i, item in enumerate(loaded.choices.items)}
+        # Worked out now, so that falling back needs nothing of a router or grid that has just failed.
+        merits = zip(loaded.choices.params_b, -loaded.choices.grams_per_wh(None)[0], strict=True)
+        self._merits = dict(zip(self._choices, merits, strict=True))
 
     def select(
         self, deployments: Sequence[Deployment], messages: Any, metadata: Mapping[str, Any], call: Call
@@ -101,7 +105,8 @@ class Gateway:
                 "{} in {} has no healthy deployment, so its request goes elsewhere.".format(*call.pick)
             )
         if call.id is None and self.traffic is not None:
-            call.id = self.traffic.assign(self._choices[place])
+            with suppress(Exception):  # The failure is logged, and the request must go on.
+                call.id = self.traffic.assign(self._choices[place])
         call.tried.add(place)
         call.next = place
         return [d for d in allowed if _place(d) == place]
@@ -141,21 +146,16 @@ class Gateway:
             sent = self.traffic.route(query_of(messages, dataset=tag, allowed_regions=limit)).sent
             call.id, call.pick = sent.id, list(self._choices)[sent.choice]
             self.traffic.standing()
-        except (
-            Exception
-        ) as error:  # Its message could quote the prompt, so only its type and place are logged.
+        except Exception as error:  # Its message could quote the prompt, so that is not logged.
             where = traceback.extract_tb(error.__traceback__)[-1]
             cause = f"{type(error).__name__} at {where.filename}:{where.lineno}"
             self._failed(f"Routing failed ({cause}), so the request goes to the fallback, {self.fallback}.")
 
     def _preference(self, place: Place, call: Call) -> tuple[float, ...]:
-        """What has not failed; then the pick, its model elsewhere, the fallback, the largest, the cleanest."""
+        """The untried; then the pick, its model elsewhere, the fallback, the largest, the cleanest."""
         picked = call.pick is not None and place[0] == call.pick[0]
         order = place not in call.tried, place == call.pick, picked, place[0] == self.fallback
-        if self.traffic is None:
-            return order
-        choices, i = self.traffic.router.choices, self._choices[place]
-        return *order, choices.params_b.item(i), -choices.grams_per_wh(None).item(i)
+        return *order, *self._merits.get(place, ())
 
     def _failed(self, message: str) -> None:
         self.failures += 1
@@ -198,8 +198,10 @@ class GarPlugin(Gateway):
             return deployments
         self._context.set(None)
         candidates = [d for d in deployments if d["litellm_params"]["model"] in context.candidate_models]
+        if record := request.get("litellm_logging_obj"):  # The proxy keeps one record for all attempts.
+            record.model_call_details.pop(self._hooks.key, None)
         # Where the API has a metadata field of its own, LiteLLM keeps its notes under the other name.
-        notes = request.get("litellm_metadata") or request["metadata"]
+        notes = request.get("litellm_metadata") or request.get("metadata") or {}
         trace, last = request.get("litellm_trace_id"), self._last.get()
         again = notes.get("attempted_retries") or request.get("fallback_depth")
         call = last[1] if again and last and last[0] == trace else Call()
@@ -212,12 +214,10 @@ class GarPlugin(Gateway):
 
     def _sending(self, request: Mapping[str, Any]) -> None:
         """Mark the call's own record. Its metadata would not do: callers share one dict between calls."""
-        if (last := self._last.get()) and (call := last[1]).next and call.id:
-            request["litellm_logging_obj"].model_call_details[self._hooks.key] = call.id, call.next
+        record, last = request.get("litellm_logging_obj"), self._last.get()
+        if record and last and (call := last[1]).next and call.id:
+            record.model_call_details[self._hooks.key] = call.id, call.next
             call.next = None
-        elif "litellm_logging_obj" in request and request.get("fallback_depth"):
-            # The proxy keeps one record for all attempts, and this one has left the pool.
-            request["litellm_logging_obj"].model_call_details.pop(self._hooks.key, None)
 
     def _succeeded(self, details: Mapping[str, Any], response: Any, latency_ms: float) -> None:
         if self._hooks.key not in details:

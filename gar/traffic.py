@@ -91,16 +91,12 @@ class Traffic:
             router.choices.params_b if e.allowed is None else np.where(e.allowed, router.choices.params_b, -1)
         )
         baseline_g = e.carbon_g[np.arange(len(e)), sizes.argmax(axis=-1)].tolist()
-        tokens, cost = input_tokens(queries).tolist(), router.policy.cost(e)
+        tokens, sent = input_tokens(queries).tolist(), []
         with self._lock:  # The file must list the requests in the order that the budget met them.
             first, picks = self._ticket(), dispatcher.decide(e)
-            sent = [
-                Sent(
-                    "sent", token_hex(12), first + i, choice, e.carbon_g.item(i, choice), grams_per_wh.item(i, choice),
-                    tokens[i], cost.item(i, choice), baseline_g[i], picks.violated.item(i),
-                )
-                for i, choice in enumerate(picks.choice.tolist())
-            ]  # fmt: skip
+            for i, choice in enumerate(picks.choice.tolist()):
+                figures = e.carbon_g.item(i, choice), grams_per_wh.item(i, choice), tokens[i], baseline_g[i]
+                sent.append(Sent("sent", token_hex(12), first + i, choice, *figures, picks.violated.item(i)))
             self.accounts.add(sent, charged=True)
             self._tags.extend(request.dataset[:200] for request in requests if request.dataset)
         prices = picks.price.tolist() if isinstance(picks.price, np.ndarray) else [picks.price] * len(e)
@@ -116,7 +112,7 @@ class Traffic:
         """Count a request that goes to `choice` with no estimate, as a violation. Its feedback is charged."""
         request_id, grams_per_wh = token_hex(12), self.router.choices.grams_per_wh(None).item(choice)
         with self._lock:
-            sent = Sent("sent", request_id, self._ticket(), choice, 0.0, grams_per_wh, 0.0, 0.0, 0.0, True)
+            sent = Sent("sent", request_id, self._ticket(), choice, 0.0, grams_per_wh, 0.0, 0.0, True)
             self.accounts.add([sent], charged=False)
         return request_id
 

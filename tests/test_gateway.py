@@ -65,6 +65,11 @@ def test_a_failure_is_logged_without_its_prompt_and_charged_to_the_budget(caplog
     assert "RuntimeError" in caplog.text and "zebra" not in caplog.text
 
 
+def test_a_failing_grid_still_leaves_the_fallback(gateway, monkeypatch):
+    monkeypatch.setattr(gateway.traffic.router.grid, "at", lambda *_: 1 / 0)
+    assert select(gateway, "easy", allowed_regions=["DE"]) == ["large-DE"]
+
+
 def test_retries_move_on_and_are_one_request(gateway):
     call = Call()
     assert [select(gateway, "easy", call=call)[0] for _ in range(3)] == ["small-FR", "small-DE", "large-FR"]

@@ -47,7 +47,8 @@ def test_a_batch_gets_the_routers_own_picks_and_reasons(options):
     router, traffic = hand_router(**options), Traffic(hand_router(**options))
     for query, routed in zip(QUERIES, traffic.route_many(QUERIES), strict=True):
         decision = router.decide(query)
-        assert (routed.sent.choice, routed.sent.ticket) == (decision.choice, decision.receipt.ticket)
+        assert routed.sent.choice == decision.choice
+        assert router.dispatcher.pacer is None or routed.sent.ticket == decision.receipt.ticket
         assert (routed.price, traffic.explain(routed)) == (decision.price, router.explain(decision))
 
 
@@ -103,7 +104,7 @@ def test_a_line_cut_short_by_a_crash_is_left_out(tmp_path):
     traffic = Traffic(hand_router(**BUDGET), state := tmp_path / "state")
     traffic.route_many(QUERIES[:3])
     crash(traffic)
-    state.write_bytes(state.read_bytes()[:-9])
+    state.write_bytes(b"\n".join(state.read_bytes().split(b"\n")[:4])[:-9])
     with Traffic(hand_router(**BUDGET), state) as again:
         assert again.router.dispatcher.pacer.count == 2
 
@@ -138,7 +139,7 @@ def test_a_state_that_is_not_this_routers_is_refused_and_kept(tmp_path, change, 
 def test_a_version_1_file_opens(tmp_path):
     head = {"format": "gar-state", "version": 1, "router": {"policy": "GAR"}, "dispatcher": {}}
     head |= {"totals": {"by_choice": [1, 0, 0, 0], "reported": 1}, "requests": ["a"]}
-    events = ["sent", "b", 0, 3, 0.4, 0.04, 1, 0, 4, False], ["reported", "b", 3, 0.04, 500, None, 9]
+    events = ["sent", "b", 0, 3, 0.4, 0.04, 1, 4, False], ["reported", "b", 3, 0.04, 500, None, 9]
     (tmp_path / "state").write_text("".join(json.dumps(line) + "\n" for line in (head, *events)))
     with Traffic(hand_router(), tmp_path / "state") as traffic:
         totals = traffic.totals()

@@ -32,7 +32,7 @@ def serve(
         str | None,
         typer.Option(
             metavar="rules|claude",
-            help="For uploaded reports. The default is claude if ANTHROPIC_API_KEY is set. rules bars Claude.",
+            help="For uploads. The default is claude if ANTHROPIC_API_KEY is set. rules bars Claude.",
         ),
     ] = None,
 ) -> None:

@@ -1,4 +1,4 @@
-"""Requests that arrive together are estimated together, since NumPy takes little longer for 30 than for one."""
+"""Requests that arrive together are estimated together, since NumPy's cost is mostly for each call."""
 
 import asyncio
 
