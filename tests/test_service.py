@@ -1,4 +1,5 @@
 import asyncio
+import json
 import time
 
 import httpx
@@ -72,6 +73,7 @@ async def test_a_bad_request_does_not_spoil_those_that_arrive_with_it(client):
         ("/route", '{"messages": [{"content": {"zebra": 1}}]}', "messages.0.content"),
         ("/route", '{"prompt": "zebra", "allowed_region": ["DE"]}', "Did you mean 'allowed_regions'"),
         ("/route", '{"prompt": "zebra", "allowed_regions": []}', "This router has: DE, FR"),
+        ("/route", json.dumps({"messages": [{"content": [{}] * 6000}] * 2}), "more than 10,000 parts"),
         ("/route", '{"zebra": 1}', "not known"),
         ("/feedback", '{"id": "a"}', "output_tokens: Field required"),
         ("/feedback", '{"id": "a", "output_tokens": -1}', "output_tokens"),

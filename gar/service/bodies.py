@@ -10,7 +10,7 @@ from gar.queries import Query
 from gar.traffic import query_of
 
 MAX_MESSAGES = 10_000
-MAX_PARTS = 1000
+MAX_PARTS = 10_000  # in all the messages together
 
 Name = Annotated[str, Field(max_length=200)]
 Count = Annotated[float, Field(ge=0, le=1e8, strict=True)]
@@ -46,6 +46,9 @@ class RouteBody(Body):
             raise ValueError("Give either prompt or messages.")
         if self.messages and not any("content" in message for message in self.messages):
             raise ValueError('No message has content. Write each as {"role": "user", "content": "..."}.')
+        contents = (message.get("content") for message in self.messages or ())
+        if sum(len(content) for content in contents if isinstance(content, list)) > MAX_PARTS:
+            raise ValueError(f"The messages have more than {MAX_PARTS:,} parts in all. Join their text.")
         return self
 
     def query(self) -> Query:
