@@ -72,7 +72,7 @@ _ESTIMATORS = {
     "length": {"shared": _Kind(SharedLengthEstimator, (), (*_LINEAR, "longest_"))},
     "carbon": {"linear": _Kind(LinearCarbonEstimator)},
 }
-_LIMITS = ("tau", "latency_ms", "gamma_l", "gamma_c", "price")
+_LIMITS = ("tau", "latency_ms", "gamma_l", "gamma_c", "price", "tolls")
 _POLICIES = {
     "gar": _Kind(policies.Policy, _LIMITS),
     "fixed": _Kind(policies.Fixed, (*_LIMITS, "c_cap")),
