@@ -61,7 +61,7 @@ class Comparison:
             if np.isfinite(row["saving"])
             else f"Today ({today}) emits nothing by these figures, so there is no saving to state."
         )
-        if sign < 0 and self.certificate is not None:
+        if row["saving"] < 0 and self.certificate is not None:
             text += (
                 " It saves nothing, since today's model is below the target. If today's accuracy is enough, "
                 "keep it, or compare again with a lower target."

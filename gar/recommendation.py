@@ -43,7 +43,7 @@ def recommend(
         remedy = (
             "More queries are unlikely to help: lower the target, or loosen the limits."
             if certificate.more_queries is None
-            else f"About {certificate.more_queries:,} more queries would settle it, or a lower target."
+            else f"About {certificate.more_queries:,} more queries should settle it, as might a lower target."
         )
         reason = (
             f"Nothing can be certified for routing: {certificate.queries:,} queries cannot show that it "
@@ -65,8 +65,8 @@ def recommend(
         over = summarise({label: routed}, single).iloc[0]
         if over["saving_low"] > 0 and over["saving"] >= LEAST_SAVING:
             reason = (
-                f"{_aim(settings, tuned)} It emits {over['saving']:.0%} less than the best single "
-                f"model that would also do, {name}."
+                f"{_aim(settings, tuned)} Routing emits {over['saving']:.0%} less than the best "
+                f"single model that would also do, {name}."
             )
             return Recommendation(label, f"Route with {label}", reason, routed, True)
         meets = "meets the target" if certificate else "is at least as accurate"
@@ -74,6 +74,7 @@ def recommend(
             f"A single model is as good as routing: {name} {meets}, and on this log {label} shows no clear "
             f"saving of {LEAST_SAVING:.0%} or more over it."
         )
+        reason = " ".join([reason, *tuned.notes])
     same = (item.name, item.region) == (baseline, today.region[0])
     headline = f"Keep what you run today: {name}" if same else f"Use one model: {name}"
     return Recommendation(name, headline, reason, single, False)
@@ -112,7 +113,7 @@ def _cheapest_single(workload: Workload, settings: GarSettings, tuned: Tuned, ro
         breaks_a_limit = (
             choices.caps[choices.region[choice]] < 1
             or (settings.latency_ms and np.mean(run.latency_ms <= settings.latency_ms) < 0.95)
-            or (budget and run.carbon_g.mean() > budget)
+            or (budget and run.carbon_g.mean() > max(budget, routed.carbon_g.mean()))
             or (
                 settings.tau
                 and feasible is not None
@@ -125,14 +126,15 @@ def _cheapest_single(workload: Workload, settings: GarSettings, tuned: Tuned, ro
 
 
 def model_verdicts(workload: Workload, settings: GarSettings, recommended: Run) -> pd.DataFrame:
-    """A row for each model, alone in its cleanest allowed region, and whether it is ever worth using.
+    """A row for each model, alone in its cleanest uncapped region, and whether it is ever worth using.
 
     It never is if GAR-Price hardly picks it at any price, or if another model is no worse in accuracy and
-    in carbon, and dropping it is no clear loss at any price. What is recommended is always worth using.
+    in carbon, and dropping it is no clear loss at any price. One that takes most of the recommended
+    traffic is always worth using.
     """
     choices, bootstrap = workload.choices, Bootstrap(len(workload))
     names, carbon = choices.pool.names, workload.carbon_g.mean(axis=0)
-    accuracy = workload.correct.mean(axis=0)
+    accuracy, capped = workload.correct.mean(axis=0), np.take(choices.caps, choices.region) < 1
     policies = [from_settings(Price, settings, price=float(price)) for price in PRICES[::4]]
     runs = [workload.replay(policy) for policy in policies]
 
@@ -143,7 +145,7 @@ def model_verdicts(workload: Workload, settings: GarSettings, recommended: Run) 
     rows = {}
     for model in dict.fromkeys(choices.model.tolist()):
         own = choices.model == model
-        choice = int(np.where(own, carbon, np.inf).argmin())
+        choice = int(min(np.flatnonzero(own), key=lambda one: (capped[one], carbon[one])))
         no_worse = ~own & (accuracy >= accuracy[choice]) & (carbon <= carbon[choice])
         better = np.flatnonzero(no_worse & ((accuracy > accuracy[choice]) | (carbon < carbon[choice])))
         never = None

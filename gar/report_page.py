@@ -51,7 +51,10 @@ def _frontier(comparison: Comparison, narrow: bool) -> str:
     with mpl.rc_context():
         fig, ax = style.figure(width=3.8, height=4.2) if narrow else style.figure(width=7.6)
         points = comparison.table.loc[[TODAY, RECOMMENDED]]
-        plots.frontier(_in_kg(comparison.frontier), ax, _in_kg(points), _in_kg(comparison.models))
+        models = comparison.models
+        if len(comparison.recommendation.run.choices.regions) > 1:
+            models = models.set_axis(models.index + ", " + models["region"])
+        plots.frontier(_in_kg(comparison.frontier), ax, _in_kg(points), _in_kg(models))
         ax.set_xlabel("kg CO₂e for a million requests" + ", log scale" * (ax.get_xscale() == "log"))
         if comparison.certificate is not None:
             ax.axhline(comparison.certificate.target, color=style.GREY, ls="--", lw=1, label="Target")

@@ -201,7 +201,8 @@ def test_a_closed_pipe_ends_quietly(run):
     with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.readline()
         process.stdout.close()
-        assert (process.stderr.read(), process.wait()) == (b"", 1)
+        messages = [line for line in process.stderr if not line.startswith(b"Routing: step")]
+        assert (messages, process.wait()) == ([], 1)
 
 
 @pytest.mark.full

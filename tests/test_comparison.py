@@ -60,10 +60,13 @@ def test_a_short_log_certifies_nothing_and_today_stays():
     assert result.table.loc["GAR-Price", "setting"] == "not certified"
 
 
+@pytest.mark.full
 def test_a_baseline_below_the_target_gets_a_cost_and_no_saving():
     result = compare({"small": (1, 0), "large": (1, 1)}, baseline="small")
     assert "50.0% more carbon" in result.effect() and "+50.0 points" in result.effect()
     assert "today's model is below the target" in result.effect()
+    page = result.to_html()
+    assert "Extra carbon against today" in page and "Accuracy gained" in page and 'class="good"' not in page
 
 
 @pytest.mark.full
@@ -95,9 +98,10 @@ def test_bad_input_is_refused_before_any_fitting(monkeypatch):
 
 
 @pytest.mark.full
-def test_the_report_calls_a_cost_a_cost():
-    page = compare({"small": (1, 0), "large": (1, 1)}, baseline="small").to_html()
-    assert "Extra carbon against today" in page and "Accuracy gained" in page and 'class="good"' not in page
+def test_a_budget_that_cannot_be_met_says_so_and_needs_no_router():
+    result = compare({"small": (1, 0), "large": (1, 1)}, n=40, budget_g=1e-6)
+    assert result.recommendation.headline == "Use one model: small in DE"
+    assert "cannot be met" in result.summary()
 
 
 @pytest.mark.full
