@@ -17,6 +17,7 @@ from grid_server import NO_ANSWER, GridServer
 from gar import GarSettings, read_log, storage
 from gar.dashboard import Dashboard
 from gar.dashboard.controls import KNOBS
+from gar.dashboard.results import ResultsTab
 from gar.grid import LiveGrid
 from gar.metrics import summarise
 from gar.pool import ModelPool
@@ -46,7 +47,9 @@ def study():
 def page(study, tmp_path, monkeypatch):
     """Open on the prompt's tab, which is quick to draw."""
     monkeypatch.setenv("GAR_CACHE_DIR", str(tmp_path))
-    page = Dashboard(study)
+    with monkeypatch.context() as opening:
+        opening.setattr(ResultsTab, "show", lambda *_: None)
+        page = Dashboard(study)
     page.tabs.selected_index = PROMPT
     yield page
     page.close()

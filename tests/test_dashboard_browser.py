@@ -85,6 +85,7 @@ def page(served):
     served.get_by_role("button", name="Reset").click()
     served.get_by_label("Study").select_option("demo")
     served.get_by_role("tab", name="Results").click()
+    served.locator("header").click()
     expect(served.locator("header")).to_contain_text("demo")
     expect(served.get_by_text("Certified: accuracy")).to_be_visible()
     return served
@@ -130,7 +131,7 @@ def exported(page, folder):
 
 
 def test_the_page_fits_a_laptop_and_a_phone_and_shows_no_code(page):
-    for name, width, height in [("dashboard", 1366, 1090), ("tablet", 820, 1900), ("phone", 390, 3300)]:
+    for name, width, height in [("dashboard", 1366, 1345), ("tablet", 820, 1900), ("phone", 390, 3300)]:
         page.set_viewport_size({"width": width, "height": height})
         picture(page, name)
         for tab in page.get_by_role("tab").all():
@@ -139,6 +140,16 @@ def test_the_page_fits_a_laptop_and_a_phone_and_shows_no_code(page):
         page.get_by_role("tab", name="Results").click()
     assert "import" not in page.inner_text("body").replace("ESG import", "")
     assert not page.outside
+
+
+def test_only_the_machines_own_name_is_served(served):
+    for host, status in [("localhost", 404), ("example.test", 403)]:
+        assert (
+            httpx.get(
+                f"{served.url}api/kernels/a-b-c-d-e", headers={"Host": host}, trust_env=False
+            ).status_code
+            == status
+        )
 
 
 def test_a_slider_moves_the_results_and_the_router(page, tmp_path):
@@ -192,6 +203,14 @@ def test_a_bad_log_is_refused_and_a_large_one_is_read(page, tmp_path):
     assert router.route("What is 17 * 23?")[0].region == "DE"
 
 
+def test_a_message_is_in_view_far_down_the_page(page):
+    page.set_viewport_size({"width": 390, "height": 600})
+    upload(page, "Load", DATA / "example-pool.toml")
+    page.get_by_text("What these figures rest on").scroll_into_view_if_needed()
+    expect(page.get_by_role("alert")).to_be_in_viewport(ratio=1)
+    picture(page, "phone-refusal")
+
+
 def test_the_grid_arrives_in_the_background(page):
     page.get_by_role("tab", name="Live grid").click()
     expect(page.locator(".gar-zones .gar-success")).to_have_count(7)
@@ -217,11 +236,23 @@ def test_a_report_sets_the_budget(page, tmp_path):
     assert (router.policy.budget_g, router.settings.pue) == pytest.approx((0.001 * 1.15 / 2, 1.15))
 
 
+def test_a_real_study_in_six_regions(page, shared, tmp_path):
+    page.get_by_label("Study").select_option("mmlu-pro")
+    page.get_by_text("real answers and grid").wait_for()
+    page.get_by_label("Run every model in six regions").check()
+    expect(page.locator(".gar-shares").last).to_contain_text("CA-ON")
+    page.locator("header").click()
+    picture(page, "mmlu-pro")
+    router = exported(page, tmp_path)
+    assert router.certificate.holds and router.route("What is 17 * 23?")[0].region == "CA-ON"
+
+
 def test_it_works_inside_jupyterlab(browser, tmp_path):
     shutil.copy(ROOT / "notebooks" / "dashboard.ipynb", tmp_path)
     command = [
         "jupyterlab", "--ip=127.0.0.1", "--allow-root", f"--ServerApp.root_dir={tmp_path}",
-        "--IdentityProvider.token=test", "--LabApp.news_url=", "--LabApp.extension_manager=readonly",
+        "--IdentityProvider.token=test", "--LabApp.extension_manager=readonly",
+        "--ServerApp.tornado_settings={'websocket_max_message_size': 524288000}",
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
     ]  # fmt: skip
     with opened(browser, tmp_path, "/lab/tree/dashboard.ipynb?token=test", *command) as page:
@@ -232,6 +263,7 @@ def test_it_works_inside_jupyterlab(browser, tmp_path):
         picture(page, "lab")
         keep = drag_target_down(page)
         assert exported(page, tmp_path).settings.keep == pytest.approx(keep)
-        upload(page, "Load", DATA / "example-pool.toml")
+        (tmp_path / "large.json").write_text("x" * 11_000_000)
+        upload(page, "Load", tmp_path / "large.json")
         expect(page.locator(".gar-banner").get_by_role("alert")).to_be_in_viewport()
         picture(page, "lab-refusal")

@@ -1,4 +1,4 @@
-"""The figures of `gar.plots`, on axes that are kept and redrawn, which takes a third of the time."""
+"""The figures of `gar.plots`, on axes that are kept and redrawn to save building them again."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -31,9 +31,11 @@ class Chart:
         with mpl.rc_context():
             self._figure, self._ax = style.figure(width=width, height=height)
         self._figure.set_layout_engine(None)
-        self._figure.subplots_adjust(left / width, 0.45 / height, 1 - 0.15 / width, 1 - top / height)
-        self._ax.xaxis.set_label_coords(0.5, -0.27 / (height - 0.45 - top))  # finding a place is slow
-        self._ax.yaxis.set_label_coords((0.17 - left) / (width - left - 0.15), 0.5)
+        # Margins are in inches. They and the labels' places are fixed, since working them out is slow.
+        across, up = width - left - 0.25, height - top - 0.45
+        self._ax.set_position((left / width, 0.45 / height, across / width, up / height))
+        self._ax.xaxis.set_label_coords(0.5, -0.27 / up)
+        self._ax.yaxis.set_label_coords((0.17 - left) / across, 0.5)
         self.name, self.view = name, html()
 
     @contextmanager
@@ -113,5 +115,5 @@ def _tidy(ax: Any) -> None:
     ax.get_legend().remove()
     ax.set_ylim(0, 1.1 * ax.dataLim.ymax or 1)
     ax.xaxis.set_major_locator(MaxNLocator(5, steps=_STEPS, integer=True))
-    ax.yaxis.set_major_locator(MaxNLocator(4, steps=_STEPS))
+    ax.yaxis.set_major_locator(MaxNLocator(5, steps=_STEPS))
     ax.yaxis.set_major_formatter(_PLAIN)
