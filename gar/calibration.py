@@ -21,7 +21,8 @@ def scores(predicted: Mapping[str, np.ndarray], correct: np.ndarray, models: Seq
     >>> scores({"ours": p}, right, ["m"]).loc[("ours", "m"), ["brier", "auc"]].round(9).tolist()
     [0.2, 0.75]
     """
-    bootstrap, rows = Bootstrap(len(correct)), {}
+    bootstrap = Bootstrap(len(correct))
+    rows: dict[tuple[str, str], dict[str, float]] = {}
     for name, p in predicted.items():
         draws = np.array([_draws(bootstrap, *pair) for pair in zip(p.T, correct.T, strict=True)])
         mean = np.ma.masked_invalid(draws).mean(axis=0).filled(np.nan)

@@ -4,6 +4,7 @@ None uses pyplot. A column X is drawn with its interval where the frame has X_lo
 """
 
 from collections.abc import Iterable, Mapping
+from itertools import product
 from textwrap import fill
 from typing import Any
 
@@ -62,6 +63,7 @@ def frontier(
         style.log_scale(ax)
     ax.set(xlabel=CARBON + (", log scale" if ax.get_xscale() == "log" else ""), ylabel="Accuracy")
     if models is not None:
+        ax.margins(y=0.09)
         _name_points(ax, models)
     return legend(ax)
 
@@ -148,7 +150,7 @@ def intervals(
         how = style.LOOKS.get(key, style.Look(INK, "o"))._asdict()
         ax.errorbar(row[column], place, xerr=_errors(row, column), lw=1, label=name and plain(name), **how)
     _rows(ax, table.index)
-    ax.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+    ax.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10], min_n_ticks=3))
     ax.set_xlabel(label or column)
     return ax
 
@@ -215,7 +217,8 @@ def estimates(table: pd.DataFrame, x: str, y: str, ax: Axes | None = None, name:
 
 def as_one(axes: Iterable[Axes]) -> Axes:
     """Make panels of one kind read as one figure: one legend above, and each axis named once."""
-    axes, once = list(axes), {}
+    axes = list(axes)
+    once: dict[str, Any] = {}
     fig, named = axes[0].figure, set()
     for ax in axes:
         handles, labels = ax.get_legend_handles_labels()
@@ -278,17 +281,26 @@ def _name_points(ax: Axes, points: pd.DataFrame) -> None:
             joined.append(np.linspace(corners[:-1], corners[1:], 300 // len(corners) + 2).reshape(-1, 2))
     taken = np.vstack([places.repeat(30, axis=0), *joined])
     inches = ax.get_position().size * ax.figure.get_size_inches() * (0.85, 1)
-    for name, (x, y) in zip(points.index, places, strict=True):
-        text = plain(name, 32)
+    for row, (x, y) in enumerate(places):
+        text = plain(points.index[row], 32)
         width, height, gap = 0.056 * len(text) / inches[0], 0.13 / inches[1], 0.11 / inches[0]
         spots = []
-        for lines in (0, -1, 1, -2, 2):
-            for side, left in (("left", x + gap), ("right", x - gap - width)):
-                middle = np.array([left + width / 2, y + lines * height])
-                covered = (np.abs(taken - middle) < (width / 2 + gap / 2, height * 0.8)).all(axis=1).sum()
-                outside = left < 0 or left + width > 1.04 or not height / 2 < middle[1] < 1
-                spots.append((1000 * outside + covered + 4 * lines**2, side, left, middle[1]))
-        _, side, left, level = min(spots)
-        taken = np.vstack([taken, np.linspace((left, level), (left + width, level), 200)])
-        how = {"ha": side, "va": "center", "size": 7, "color": INK, "zorder": 5, "in_layout": False}
-        ax.text(left if side == "left" else left + width, level, text, transform=ax.transAxes, **how)
+        beside = product((0, -1, 1, -2, 2, -3, 3), (gap + width / 2, -gap - width / 2))
+        for lines, shift in [*beside, (1.3, 0), (-1.3, 0)]:
+            middle = np.array([x + shift, y + lines * height])
+            covered = (np.abs(taken - middle) < (width / 2 + gap / 2, height * 0.8)).all(axis=1).sum()
+            outside = not (
+                width / 2 < middle[0] < 1.04 - width / 2 and abs(middle[1] - 0.5) < 0.5 - height / 2
+            )
+            away = np.hypot(*((np.abs(places - middle) - (width / 2, 0)).clip(0) * inches).T)
+            misleading = away.min() < 0.9 * away[row]  # it would be read as another point's name
+            spots.append((1000 * outside + 300 * misleading + covered + 2 * lines**2, -shift, lines))
+        _, back, lines = min(spots)
+        middle, side = np.array([x - back, y + lines * height]), np.sign(back)
+        taken = np.vstack([taken, np.linspace(middle - (width / 2, 0), middle + (width / 2, 0), 200)])
+        how: dict[str, Any] = {"ha": ("center", "right", "left")[int(side)], "va": "center", "size": 7}
+        how["bbox"] = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.5}
+        if abs(lines) >= 2:  # far enough to need a line back to its point
+            how["arrowprops"] = {"arrowstyle": "-", "color": GREY, "lw": 0.5, "relpos": (side > 0, 0.5)}
+        anchor = middle + (side * width / 2, 0)
+        ax.annotate(text, (x, y), anchor, xycoords=ax.transAxes, zorder=5, in_layout=False, **how)
