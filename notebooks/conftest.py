@@ -7,6 +7,8 @@ from tempfile import TemporaryDirectory
 from gar import memo
 from workbench.agreement import difference
 
+collect_ignore = ["conftest.py"]  # as a doctest module, its name would clash with tests/conftest.py
+
 
 def pytest_configure(config):
     if not hasattr(config, "workerinput"):  # xdist's workers inherit it
