@@ -14,7 +14,7 @@ from gar.policies import SET_ASIDE, Offer, Policy, greatest
 
 # What changes as requests come. The rest of a dispatcher follows from its policy.
 MOVING = ("price", "count", "spent", "recent", "recent_sum", "room", "base", "prices", "counts", "total_cost")
-CHUNK = 8192
+CHUNK = 4096
 NOISE = 1e-12  # values this close are tied, so that rounding never decides a pick
 
 

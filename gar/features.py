@@ -25,7 +25,7 @@ _KIND_OF = bytes(next((i for i, kind in enumerate(_KINDS) if b in kind), len(_KI
 MAX_TERMS = 16_384
 MAX_TAGS = 100
 MAX_ROWS = 20_000  # prompts that the vocabulary and topics are learnt from
-CHUNK = 4096
+CHUNK = 1024  # rows whose arrays fit in a processor's cache
 SHAPE_WEIGHT = 0.15  # puts the standardised counts on the scale of the topics
 
 
@@ -99,17 +99,27 @@ class TextFeatures:
         columns[self.terms_] = np.arange(len(self.terms_))
         return columns, np.append(self.idf_, np.float32(0))
 
-    def _tfidf(self, text: _Text) -> sparse.csr_array:
+    def _weighed(self, text: _Text) -> tuple[np.ndarray, np.ndarray]:
+        """Each term's TF-IDF weight and column."""
         column_of, idf = self._lookup
-        columns = column_of[text.terms]
-        weights = idf[columns]
+        columns = column_of.take(text.terms)
+        weights = idf.take(columns)
         norms = np.sqrt(np.add.reduceat(weights * weights, text.starts[:-1]))
         weights /= np.maximum(norms, 1).repeat(text.starts[1:] - text.starts[:-1])
-        return sparse.csr_array((weights, columns, text.starts), shape=(len(text.shape), len(idf)))
+        return weights, columns
+
+    def _tfidf(self, text: _Text) -> sparse.csr_array:
+        return sparse.csr_array(
+            (*self._weighed(text), text.starts), shape=(len(text.shape), len(self.basis_))
+        )
 
     def _describe(self, text: _Text) -> np.ndarray:
-        shape = ((text.shape - self.centre_) * self.scale_).clip(-6 * SHAPE_WEIGHT, 6 * SHAPE_WEIGHT)
-        return np.concatenate([shape, self._tfidf(text) @ self.basis_], axis=1)
+        shape = (text.shape - self.centre_) * self.scale_
+        shape = np.minimum(np.maximum(shape, -6 * SHAPE_WEIGHT), 6 * SHAPE_WEIGHT)
+        if len(shape) > 1:
+            return np.concatenate([shape, self._tfidf(text) @ self.basis_], axis=1)
+        weights, columns = self._weighed(text)  # building a sparse matrix would take longer than the product
+        return np.concatenate([shape[0], weights.dot(self.basis_.take(columns, axis=0))])[None]
 
     def _fit_tags(self, described: np.ndarray, dataset: np.ndarray | None) -> None:
         """Linear discriminant analysis, with a ridge so that constant columns do no harm."""
@@ -128,7 +138,7 @@ class TextFeatures:
     def _tagged(self, queries: Queries, described: np.ndarray) -> Queries:
         if not self.tags_:
             return queries.replace(features=described, weighted=True, tag_columns=0)
-        logits = described @ self.tag_weights_ + self.tag_bias_
+        logits = described.dot(self.tag_weights_) + self.tag_bias_
         tags = np.exp(logits - logits.max(axis=1, keepdims=True))
         tags /= tags.sum(axis=1, keepdims=True)
         if queries.dataset is not None:
@@ -174,7 +184,7 @@ def _read(queries: Queries) -> _Text:
     words = np.array(hashes, dtype=np.int64)
     rows = np.arange(len(sizes)).repeat(sizes) * BUCKETS
     pairs = np.where(words[1:], (words[1:] * 31 + words[:-1] * 1_000_003) >> 3, 0)
-    keys = np.concatenate([rows + words % BUCKETS, rows[1:] + pairs % BUCKETS])
+    keys = np.concatenate([rows + (words & BUCKETS - 1), rows[1:] + (pairs & BUCKETS - 1)])
     keys.sort()
     keys = keys[np.concatenate([[True], keys[1:] != keys[:-1]])]
     starts = keys.searchsorted(np.arange(len(sizes) + 1) * BUCKETS).astype(np.int32)
@@ -184,7 +194,7 @@ def _read(queries: Queries) -> _Text:
         length[:, 0] = np.nan_to_num(queries.input_tokens) * CHARACTERS_PER_TOKEN
     share = np.sqrt(count[:, :-1] / (count.sum(axis=1, keepdims=True) + 1))
     return _Text(
-        (keys % BUCKETS).astype(np.int32),
+        (keys & BUCKETS - 1).astype(np.int32),
         starts,
         np.concatenate([np.log1p(length), np.log1p(count[:, :-1]), share], 1),
     )

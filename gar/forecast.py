@@ -56,6 +56,8 @@ class Forecaster:
             return Forecast(*np.empty((4, 0, len(self.pool))))
         if queries.features is None and self.features is not None:
             queries = self.features.transform(queries)
+        elif queries.features is not None and queries.features.dtype != np.float64:  # once, not in each
+            queries = queries.replace(features=queries.features.astype(np.float64))
         p = self.accuracy.predict(queries)
         if p.shape != (queries.n, len(self.pool.names)):
             raise GarError(f"The accuracy estimates have shape {p.shape}. It should be (queries, models).")

@@ -57,6 +57,8 @@ class Log:
                     "Evaluate it on the same queries, or remove it from the pool."
                 )
         order = [models.index(name) for name in pool.names]
+        if order == sorted(order):
+            return self.replace(models=pool.names)
         return self.replace(models=pool.names, **{name: getattr(self, name)[:, order] for name in OUTCOMES})
 
     def __len__(self) -> int:

@@ -1,6 +1,6 @@
 """Replay: a policy picks from the estimates, and is scored on what really happened."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -9,9 +9,11 @@ from gar.carbon import LinearCarbonEstimator
 from gar.choices import Choices, Estimates
 from gar.dispatch import Dispatcher, Picks
 from gar.errors import GarError
+from gar.features import CHUNK
 from gar.forecast import Forecast
 from gar.log import Log
 from gar.policies import Policy
+from gar.pool import ModelPool
 
 if TYPE_CHECKING:
     from gar.router import GARRouter
@@ -71,7 +73,9 @@ class Workload:
             choices.spread(log.energy_wh) * choices.grams_per_wh(log.queries.timestamp),
             choices.spread(log.energy_wh) * choices.pue,
             choices.latency_ms(log.latency_ms),
-            np.full(len(log), "all", dtype=object) if tags is None else np.where(tags, tags, "untagged"),
+            np.array(["all"], dtype=object).repeat(len(log))
+            if tags is None
+            else np.where(tags, tags, "untagged"),
         )
 
     @property
@@ -127,12 +131,22 @@ def replay(router: "GARRouter", log: Log) -> Run:
 
     Every query needs every model's mark and token count: `gar.standins.prepare` fills in what it can.
     """
-    log = log.in_order_of(router.pool)
-    modelled = LinearCarbonEstimator().energy_wh(router.pool, log.queries, log.output_tokens)
+    log, dispatcher = log.in_order_of(router.pool), Dispatcher(router.policy, router.choices)
+    runs = []
+    for start in range(0, max(len(log), 1), CHUNK):
+        part = _with_energy(log[start : start + CHUNK], router.pool)
+        workload = Workload.of(part, router.forecaster.predict(part.queries), router.choices)
+        runs.append(workload.score(dispatcher.decide(workload.estimates, workload.carbon_g)))
+    columns = [field.name for field in fields(Run)][1:]
+    return Run(router.choices, *(np.concatenate([getattr(run, name) for run in runs]) for name in columns))
+
+
+def _with_energy(log: Log, pool: ModelPool) -> Log:
+    modelled = LinearCarbonEstimator().energy_wh(pool, log.queries, log.output_tokens)
     log = log.replace(energy_wh=np.where(np.isnan(log.energy_wh), modelled, log.energy_wh))
-    if np.isnan(log.correct).any() or np.isnan(log.energy_wh).any():
+    if np.isnan(log.correct.sum() + log.energy_wh.sum()):
         raise GarError(
             f"{log.source} lacks some marks or token counts, so a pick might have no score. "
             "Replay log[log.complete], after gar.standins.prepare if tokens are missing."
         )
-    return Workload.of(log, router.forecaster.predict(log.queries), router.choices).replay(router.policy)
+    return log
