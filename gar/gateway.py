@@ -202,10 +202,13 @@ class GarPlugin(Gateway):
             record.model_call_details.pop(self._hooks.key, None)
         # Where the API has a metadata field of its own, LiteLLM keeps its notes under the other name.
         notes = request.get("litellm_metadata") or request.get("metadata") or {}
-        trace, last = request.get("litellm_trace_id"), self._last.get()
-        again = notes.get("attempted_retries") or request.get("fallback_depth")
-        call = last[1] if again and last and last[0] == trace else Call()
-        self._last.set((trace, call))
+        # A retry has the trace and the messages of the attempt before it. Releases flag it differently.
+        key, last = (request.get("litellm_trace_id"), context.structured_messages), self._last.get()
+        again = (
+            notes.get("previous_models") or notes.get("attempted_retries") or request.get("fallback_depth")
+        )
+        call = last[1] if again and last and last[0] == key else Call()
+        self._last.set((key, call))
         metadata = {**(request.get("metadata") or {}), **notes}
         try:
             return self.select(candidates or deployments, context.structured_messages, metadata, call)

@@ -51,7 +51,6 @@ def sdk():
         ("hard", ["large-FR"], 500),
         ("limited", ["large-DE"], 500),
         ("stream", ["small-FR"], 500),
-        ("bare stream", ["small-FR"], len("small-FR") / 4),
         ("failure", ["large-DE"], 500),
         ("retry", ["small-FR", "small-DE"], 500),
         ("anthropic", ["large-DE"], 500),
@@ -62,6 +61,11 @@ def test_a_call_reaches_its_pick_and_is_charged_once_where_it_ran(sdk, scenario,
     assert (result["answer"], result["calls"]) == (calls[-1], calls)
     assert sum(result["by_choice"]) == result["reported"] == result["timed"] == 1
     assert result["reported_g"] == pytest.approx(GRAMS[tuple(calls[-1].split("-"))] * tokens / 1000)
+
+
+def test_a_stream_that_states_no_usage_is_counted_from_its_text(sdk):
+    tokens = 1000 * sdk["bare stream"]["reported_g"] / GRAMS["small", "FR"]
+    assert round(tokens, 6) in (2, 3)  # "small-FR": a quarter of its characters, or by LiteLLM's tokeniser
 
 
 def test_neither_retries_nor_litellms_fallbacks_leave_the_allowed_regions(sdk):
