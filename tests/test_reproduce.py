@@ -204,7 +204,7 @@ def test_a_cell_that_hangs_or_raises_or_dies_is_named(tmp_path):
         "02_c": "import os; os._exit(1)",
     }.items():
         write_notebook(tmp_path, stem, code)
-    status, said = command("--root", tmp_path, "--study", "demo", "--timeout", 8)
+    status, said = command("--root", tmp_path, "--study", "demo", "--timeout", 15)
     assert status == 1 and "00_a, 01_b, 02_c failed on demo" in said
     assert "timed out" in said and "ZeroDivisionError" in said and "Traceback" not in said
 

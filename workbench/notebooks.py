@@ -31,6 +31,11 @@ def parameters_of(path: Path) -> set[str]:
     return set(papermill.inspect_notebook(str(path)))
 
 
+def hush() -> None:
+    """For a worker process. Kernels complain as they are shut down; what a cell says is in its outputs."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+
+
 def execute(path: Path, parameters: dict[str, str | None], timeout_s: int) -> Outcome:
     """Run in a fresh kernel, in the notebook's folder. No cell may take longer than `timeout_s`."""
     logging.getLogger("papermill").setLevel(logging.CRITICAL)

@@ -17,7 +17,7 @@ from gar.downloads import Unavailable
 from gar.errors import GarError, suggest
 from gar.studies import STUDIES, Study, load_study
 from workbench import agreement, reports
-from workbench.notebooks import Outcome, execute, parameters_of, save_outputs
+from workbench.notebooks import Outcome, execute, hush, parameters_of, save_outputs
 
 PARAMETERS = {"study", "pool", "grid", "out"}
 TIMEOUT_S = 1800  # for each cell
@@ -129,7 +129,7 @@ def plan(targets: list[Target], notebooks: list[Path], scratch: Path) -> list[Jo
 
 def run(jobs: list[Job], workers: int, timeout_s: int) -> list[tuple[Job, Outcome]]:
     print(f"Running {len(jobs)} notebooks, {min(workers, len(jobs))} at a time", flush=True)
-    done, executor = [], ProcessPoolExecutor(min(workers, len(jobs)), get_context("spawn"))
+    done, executor = [], ProcessPoolExecutor(min(workers, len(jobs)), get_context("spawn"), hush)
     try:
         futures = {}
         for job in jobs:
