@@ -83,6 +83,6 @@ def main() -> None:
     spent = us["GAR-Price: route(text)"] * 1e-6 * CORE_WATTS
     answer = pool.largest.joules_per_token * TYPICAL_TOKENS
     print(
-        f"One decision takes {spent * 1000:.1f} mJ at an assumed {CORE_WATTS} W. That is 1/{answer / spent:,.0f} "
-        f"of a {TYPICAL_TOKENS}-token answer from {pool.largest.name} ({answer:.0f} J)."
+        f"One decision takes {spent * 1000:.1f} mJ at an assumed {CORE_WATTS} W. That is "
+        f"1/{answer / spent:,.0f} of a {TYPICAL_TOKENS}-token answer from {pool.largest.name} ({answer:.0f} J)."
     )

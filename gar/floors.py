@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gar.dispatch import Dispatcher
 from gar.policies import Policy
 from gar.replay import Workload
 
@@ -32,7 +33,8 @@ class Search(NamedTuple):
 
 
 def accuracy_at(workload: Workload, policy: Policy, tau: float) -> float:
-    return float(workload.replay(replace(policy, tau=tau)).correct.mean())
+    picks = Dispatcher(replace(policy, tau=tau), workload.choices).decide(workload.estimates)
+    return float(workload.marks(picks.choice).mean())
 
 
 def best_reachable(workload: Workload, policy: Policy) -> tuple[float, float]:
@@ -41,12 +43,15 @@ def best_reachable(workload: Workload, policy: Policy) -> tuple[float, float]:
     return SCAN[int(np.argmax(accuracies))], max(accuracies)
 
 
-def search_floor(workload: Workload, policy: Policy, aim: float) -> Search:
+def search_floor(
+    workload: Workload, policy: Policy, aim: float, top: tuple[float, float] | None = None
+) -> Search:
     """Bisect for a low floor that reaches `aim`. If none does, give the floor that comes nearest.
 
     Accuracy need not rise with the floor, so the top of the bracket is always a floor seen to reach the aim.
+    It starts at `top`, which is what `best_reachable` gives.
     """
-    low, (high, reached), path = 0.0, best_reachable(workload, policy), []
+    low, (high, reached), path = 0.0, top or best_reachable(workload, policy), []
     if (at_zero := accuracy_at(workload, policy, 0.0)) >= aim:
         return Search(0.0, at_zero, aim, [Step(low, high, 0.0, at_zero)])
     for _ in range(STEPS if reached >= aim else 0):
@@ -65,11 +70,12 @@ def search_floors(workload: Workload, policy: Policy, target: float) -> tuple[di
     That share is the macro-accuracy `target` over the mean of the datasets' best accuracies.
     """
     parts = {tag: workload[workload.dataset == tag] for tag in sorted(set(workload.dataset))}
-    best = {tag: best_reachable(part, policy)[1] for tag, part in parts.items()}
-    share = target / max(float(np.mean(list(best.values()))), 1e-12)
+    best = {tag: best_reachable(part, policy) for tag, part in parts.items()}
+    share = target / max(float(np.mean([accuracy for _, accuracy in best.values()])), 1e-12)
     searches = {
-        tag: search_floor(part, policy, share * best[tag])
+        tag: search_floor(part, policy, share * best[tag][1], best[tag])
         for tag, part in parts.items()
         if len(part) >= MIN_QUERIES
     }
-    return searches, search_floor(workload, policy, share * best_reachable(workload, policy)[1])
+    top = best_reachable(workload, policy)
+    return searches, search_floor(workload, policy, share * top[1], top)

@@ -60,7 +60,7 @@ def policy_curve(evidence: Evidence, settings: GarSettings, points: int = POINTS
     """The frontier of `settings.policy`: its tau, epsilon, target, budget or price is swept."""
     workload, name = evidence.workload(settings), settings.policy
     if name == "target":
-        return sweep(partial(_cross_tuned, evidence, settings), np.linspace(0.5, 1, points // 4) ** 0.5)
+        return sweep(partial(_cross_tuned, evidence, settings), np.linspace(0.5, 1, points // 5) ** 0.5)
     mean_g = workload.carbon_g.mean(axis=0).clip(1e-12)
     budgets = "budget_g", np.geomspace(mean_g.min(), 1.5 * mean_g.max(), points // 2)
     knob, values = {

@@ -11,6 +11,7 @@ from gar.evidence import OURS, PAPER, Evidence, Recipe, Trial, folds
 from gar.files import StrPath
 from gar.grid import Grid
 from gar.log import Log
+from gar.memo import once
 from gar.policies import Policy, PrimalDual, from_settings
 from gar.pool import ModelMetadata, ModelPool
 from gar.settings import DEFAULT_BUDGET_SHARE, DEFAULT_KEEP, GarSettings
@@ -54,13 +55,13 @@ class Study:
     def trial(self, recipe: Recipe = OURS) -> Trial:
         """Estimators fitted on the first part of `split`, with evidence from both parts."""
         if recipe not in self._trials:
-            self._trials[recipe] = Trial.of(*self.split(), self.pool, self.grid, recipe)
+            self._trials[recipe] = once(Trial.of, *self.split(), self.pool, self.grid, recipe)
         return self._trials[recipe]
 
     def standard(self, recipe: Recipe = OURS) -> Evidence:
         """The standard setting: five-fold out-of-fold forecasts for every query, all models in Germany."""
         if recipe not in self._evidence:
-            self._evidence[recipe] = Evidence.cross_fit(self.log, self.standard_pool, self.grid, recipe)
+            self._evidence[recipe] = once(Evidence.cross_fit, self.log, self.standard_pool, self.grid, recipe)
         return self._evidence[recipe]
 
     def settings(self) -> GarSettings:
