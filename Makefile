@@ -54,7 +54,8 @@ reproduce: $(call needs,workbench) ## Run the notebooks on every study, and writ
 		--log "$$LOG" --pool "$$POOL" --grid "$$GRID" $(if $(CHECK),--check)
 
 lab: $(call needs,workbench) ## Open the notebooks in JupyterLab
-	$(PY) -m jupyterlab notebooks/00_tour.ipynb --ServerApp.root_dir=. $(if $(filter 0,$(shell id -u)),--allow-root)
+	$(PY) -m jupyterlab notebooks/00_tour.ipynb --ServerApp.root_dir=. \
+		--ServerApp.tornado_settings="{'websocket_max_message_size': 524288000}" $(if $(filter 0,$(shell id -u)),--allow-root)
 
 dashboard: $(call needs,workbench) ## Serve the dashboard at http://127.0.0.1:8866 (or PORT=...)
 	$(PY) -m voila notebooks/dashboard.ipynb --Voila.ip=127.0.0.1 --port=$(PORT) --Voila.port_retries=0 --no-browser

@@ -1,4 +1,4 @@
-"""Does the certificate keep its promise? Fit on a sample, score on all the rest, and repeat."""
+"""Does the certificate keep its promise? Fit on a sample, score on other queries, and repeat."""
 
 from collections.abc import Iterable
 
@@ -13,9 +13,11 @@ from gar.settings import GarSettings
 from gar.studies import Study
 from gar.tuning import tune
 
+MAX_UNSEEN = 7000
+
 
 def resample(study: Study, size: int, seeds: Iterable[int], settings: Iterable[GarSettings]) -> pd.DataFrame:
-    """For each seed, a router fitted on `size` random queries as `gar.fit` would, and scored on the others.
+    """For each seed, a router fitted on `size` random queries as `gar.fit` would, and scored on others.
 
     There is a row for each seed and setting, for requests with and without their tags. `carbon` is a share
     of always-largest. Under `joblib.parallel_config`, the seeds go to its workers or Dask cluster.
@@ -34,9 +36,10 @@ def outcome(rows: pd.DataFrame) -> pd.Series:
 
 
 def _once(study: Study, size: int, seed: int, settings: list[GarSettings]) -> list[dict[str, object]]:
-    drawn = np.random.default_rng([seed, size]).permutation(len(study.log)) < size
+    place = np.random.default_rng([seed, size]).permutation(len(study.log))
+    drawn, unseen = place < size, (place >= size) & (place < size + MAX_UNSEEN)
     recipe = Recipe() if any(s.latency_ms for s in settings) else Recipe(latency=None)
-    trial = Trial.of(study.log[drawn], study.log[~drawn], study.standard_pool, study.grid, recipe)
+    trial = Trial.of(study.log[drawn], study.log[unseen], study.standard_pool, study.grid, recipe)
     marks, rows = trial.test.log.correct, []
     for s in settings:
         policy, certificate, _ = tune(trial.train, s)

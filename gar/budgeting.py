@@ -1,6 +1,8 @@
 """Where GAR-Budget's price starts, and how much headroom it keeps."""
 
+from bisect import bisect_left
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -12,7 +14,9 @@ from gar.replay import Run, Workload
 from gar.tolls import tolled, with_tolls
 
 HEADROOMS = (0.02, 0.04, 0.06, 0.08, 0.1, 0.12, 0.14, 0.16, 0.18, 0.2, 0.23, 0.26, 0.3, 0.35, 0.4, 0.5)
-WINDOWS_OVER = 0.025  # half of the 5% that is promised, since new traffic brings new surprises
+# The aim is 5% of windows over. The log must stay under half of that, since new traffic brings new surprises.
+# But past a point, headroom only chases the log's few runaway answers, and then the aim itself is enough.
+WINDOWS_OVER, AMPLE_HEADROOM = 0.05, 0.23
 MAX_REQUESTS = 20_000
 
 
@@ -25,7 +29,7 @@ def at_fixed_price(workload: Workload, policy: Budget, share: float = 1.0) -> tu
         return workload.score(best(tolled(offer, fixed, workload.estimates), workload.estimates))
 
     low, high = MIN_PRICE, MAX_PRICE
-    for _ in range(16):
+    for _ in range(14):
         middle = float(np.sqrt(low * high))
         low, high = (
             (low, middle) if run(middle).carbon_g.mean() <= share * policy.budget_g else (middle, high)
@@ -45,18 +49,21 @@ def tune_budget(workload: Workload, policy: Budget) -> tuple[Budget, list[str]]:
     if policy.window is None:
         return replace(policy, price=price), []
 
-    tried = []
-    for headroom in HEADROOMS:
-        candidate = replace(
-            policy, headroom=headroom, price=at_fixed_price(workload, policy, 1 - headroom)[0]
-        )
-        candidate = with_tolls(candidate, workload.estimates)
-        tried.append((windows_over(workload.replay(candidate), budget, policy.window), candidate))
-        if tried[-1][0] <= WINDOWS_OVER:
-            return candidate, []
+    @cache
+    def tried(headroom: float) -> tuple[float, Budget]:
+        start = at_fixed_price(workload, policy, 1 - headroom)[0]
+        candidate = with_tolls(replace(policy, headroom=headroom, price=start), workload.estimates)
+        return windows_over(workload.replay(candidate), budget, policy.window or 1), candidate
+
+    def enough(headroom: float) -> bool:
+        return tried(headroom)[0] <= (WINDOWS_OVER if headroom >= AMPLE_HEADROOM else WINDOWS_OVER / 2)
+
+    place = bisect_left(HEADROOMS, True, key=enough)
+    if place < len(HEADROOMS):
+        return tried(HEADROOMS[place])[1], []
     # Long answers that no headroom can absorb. More of it would cost accuracy and gain next to nothing.
-    fewest = min(over for over, _ in tried)
-    over, candidate = next(one for one in tried if one[0] <= fewest + WINDOWS_OVER / 2)
+    fewest = min(over for over, _ in map(tried, HEADROOMS))
+    over, candidate = next(one for one in map(tried, HEADROOMS) if one[0] <= fewest + WINDOWS_OVER / 4)
     return candidate, [
         f"On the log, {over:.1%} of windows of {policy.window} requests run more than 5% over the budget, "
         "because single answers are so long. A longer window would hold better."

@@ -30,6 +30,7 @@ class Certificate:
     bound: float  # the lower confidence bound on accuracy, with the target taken as it was on the log
     best_model: str
     best_accuracy: float
+    keep: float | None = None  # if the target is this share of the best model's accuracy, whatever that is
     more_queries: int | None = None  # where nothing was certified: about how many more would do, if any
     task_mix: dict[str, float] = field(default_factory=dict)
     conditions: dict[str, Any] = field(default_factory=dict)
@@ -64,7 +65,8 @@ class Certificate:
         )
 
     def __str__(self) -> str:
-        aim = f"accuracy of at least {self.target:.3f} ({self.best_model} scores {self.best_accuracy:.3f})"
+        least = f"{self.target:.3f}" if self.keep is None else f"{self.keep * 100:g}% of the best model's"
+        aim = f"accuracy of at least {least} ({self.best_model} scores {self.best_accuracy:.3f} on the log)"
         if self.price is None:
             remedy = (
                 "More queries are unlikely to help: lower the target, or loosen the limits."

@@ -75,8 +75,10 @@ def certify(evidence: Evidence, settings: GarSettings) -> Certificate:
     offers = [policy.offer(workload.estimates) for workload in workloads]
 
     passed = []
-    for price in PRICES:
-        policy = with_tolls(replace(policy, price=price), workloads[0].estimates)
+    for step, price in enumerate(PRICES):
+        policy = replace(policy, price=price)
+        if step < 3 or step % 6 == 0:  # tolls change little from one price to the next
+            policy = with_tolls(policy, workloads[0].estimates)
         picks = (
             best(tolled(o, policy, w.estimates), w.estimates) for o, w in zip(offers, workloads, strict=True)
         )
@@ -87,7 +89,8 @@ def certify(evidence: Evidence, settings: GarSettings) -> Certificate:
     # Tolls move as requests come, which the search left out. So the router itself has the last word.
     certified, shown = None, None
     for candidate in reversed(passed or [policy]):
-        marks = [workload.replay(candidate).correct for workload in workloads]
+        final = with_tolls(replace(candidate, tolls=None), workloads[0].estimates)
+        marks = [workload.replay(final).correct for workload in workloads]
         if passed and min(map(promise.margin, marks)) >= 0:
             certified, shown = candidate.price, marks[0]
             break
@@ -110,6 +113,7 @@ def certify(evidence: Evidence, settings: GarSettings) -> Certificate:
         bound=promise.target + promise.margin(shown),
         best_model=log.models[accuracies.argmax()],
         best_accuracy=float(accuracies.max()),
+        keep=promise.most_owed if settings.accuracy is None else None,
         more_queries=more,
         task_mix={tag: count / tags.total() for tag, count in sorted(tags.items())},
         conditions=conditions(workloads[0].choices, settings),

@@ -12,18 +12,16 @@ from gar import formatting
 from gar.baselines import always, baselines
 from gar.certificate import Certificate
 from gar.choices import Choices
-from gar.dispatch import Picks
 from gar.errors import GarError
-from gar.evidence import FOLDS, Evidence, Progress, Recipe, folds
+from gar.evidence import FOLDS, Evidence, Progress, Recipe
 from gar.files import StrPath, write_atomically
 from gar.forecast import Forecaster
-from gar.frontier import policy_curve, to_frame
+from gar.frontier import cross_tuned, policy_curve, to_frame
 from gar.log import Log
 from gar.metrics import summarise
 from gar.policies import Policy
 from gar.pool import ModelPool
 from gar.recommendation import Recommendation, model_verdicts, recommend
-from gar.replay import Run
 from gar.settings import DEFAULT_KEEP, POLICY_LABELS, POLICY_OPTIONS, GarSettings
 from gar.standins import prepare
 from gar.tuning import GridLike, as_grid, as_settings, recipe_for, tune
@@ -141,7 +139,7 @@ def compare(
     runs, tuned = {TODAY: today}, {}
     for name, entry in entries.items():
         evidence = ours if recipe_for(entry) == our_recipe else papers
-        runs[name], tuned[name] = _out_of_fold(evidence, entry), tune(evidence, entry)
+        runs[name], tuned[name] = cross_tuned(evidence, entry), tune(evidence, entry)
         tell()
     label = POLICY_LABELS[settings.policy]
     advice = recommend(workload, settings, tuned[label], runs[label], current.name, today)
@@ -198,17 +196,6 @@ def _entries(settings: GarSettings) -> dict[str, GarSettings]:
         if name == "price" and settings.price is None and settings.confidence > 0.5:
             entries[NO_MARGIN] = settings.replace(policy=name, confidence=0.5)
     return entries
-
-
-def _out_of_fold(evidence: Evidence, settings: GarSettings) -> Run:
-    """Each fold's picks, under the policy as tuned on the other folds.
-
-    The policy meets the whole stream each time, so that a moving price is not always just starting.
-    """
-    fold, workload = folds(evidence.log, settings.seed), evidence.workload(settings)
-    runs = [workload.replay(tune(evidence[fold != k], settings).policy) for k in range(FOLDS)]
-    columns = (np.choose(fold, [getattr(run, name) for run in runs]) for name in Picks._fields)
-    return workload.score(Picks(*columns))
 
 
 class _Sampled(Recipe):

@@ -110,10 +110,10 @@ class Dispatcher:
 
 
 def best(values: np.ndarray, e: Estimates) -> np.ndarray:
-    """The column of each row's greatest value. Ties go to lower latency, then to higher accuracy."""
+    """The column of each row's greatest value. Ties go to lower latency, higher accuracy, less carbon."""
     tied = greatest(values, within=NOISE)
     if np.count_nonzero(tied) > len(values):
-        tied = greatest(e.p, greatest(-np.nan_to_num(e.latency_ms), tied))
+        tied = greatest(-e.carbon_g, greatest(e.p, greatest(-np.nan_to_num(e.latency_ms), tied)))
     return tied.argmax(axis=1)
 
 

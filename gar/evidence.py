@@ -74,9 +74,12 @@ class Evidence:
     def held_out(cls, forecaster: Forecaster, log: Log, grid: Grid, reference_wh: float) -> Self:
         """The forecasts of a fitted `forecaster` for a prepared log that it has not seen."""
         log = log[log.complete]
-        forecast, untagged = forecaster.predict(log.queries), None
-        if log.queries.dataset is not None:
-            untagged = forecaster.predict(log.queries.replace(dataset=None))
+        reader = forecaster.features
+        queries = log.queries if reader is None else reader.transform(log.queries)
+        forecast, untagged = forecaster.predict(queries), None
+        if queries.dataset is not None:
+            bare = queries.replace(dataset=None) if reader is None else reader.without_tags(queries)
+            untagged = forecaster.predict(bare)
         return cls(log, forecaster.pool, grid, reference_wh, forecast, untagged)
 
     @classmethod

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from functools import cached_property
 from typing import NamedTuple, Self
+from unicodedata import normalize
 from zlib import crc32
 
 import numpy as np
@@ -75,7 +76,8 @@ class TextFeatures:
         topics = min(self.topics, len(sample) // 10, len(self.terms_))
         self.basis_ = np.zeros((len(self.terms_) + 1, topics), dtype=np.float32)
         if topics:
-            self.basis_[:] = randomized_svd(self._tfidf(text), topics, n_iter=2, random_state=0)[2].T
+            tfidf = self._tfidf(text).astype(float)  # in float32, the topics would depend on the BLAS
+            self.basis_[:] = randomized_svd(tfidf, topics, n_iter=2, random_state=0)[2].T
 
         described = self._describe(text)
         self._fit_tags(described, sample.dataset)
@@ -91,6 +93,11 @@ class TextFeatures:
         if len(queries) <= CHUNK:
             return self._tagged(queries, self._describe(_read(queries)))
         return self._tagged(queries, np.vstack([self._describe(_read(q)) for q in queries.chunks(CHUNK)]))
+
+    def without_tags(self, queries: Queries) -> Queries:
+        """Queries that `transform` gave, as they would be with no dataset tags."""
+        assert queries.features is not None
+        return self._tagged(queries.replace(dataset=None), queries.features[:, queries.tag_columns :])
 
     @cached_property
     def _lookup(self) -> tuple[np.ndarray, np.ndarray]:
@@ -171,7 +178,7 @@ def _read(queries: Queries) -> _Text:
     hashes: list[int] = []
     sizes, lengths, kinds = [], [], []
     for prompt in [""] * len(queries) if queries.prompt is None else queries.prompt:
-        prompt = (prompt or "").replace("\r\n", "\n").strip()
+        prompt = normalize("NFKC", prompt or "").replace("\r\n", "\n").strip()
         raw = (prompt if len(prompt) <= 2 * EDGE else prompt[:EDGE] + prompt[-EDGE:]).encode(errors="replace")
         tokens = _TOKEN.findall(raw.lower())
         hashes.append(0)  # marks the start, so that no row is empty

@@ -10,7 +10,7 @@ from gar.policies import Policy
 from gar.replay import Workload
 
 STEPS = 12
-SCAN = np.linspace(0, 1, 41).tolist()
+SCAN = np.linspace(0, 1, 21).tolist()
 MIN_QUERIES = 20  # a smaller dataset gets the pooled floor
 
 

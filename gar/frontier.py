@@ -60,7 +60,9 @@ def policy_curve(evidence: Evidence, settings: GarSettings, points: int = POINTS
     """The frontier of `settings.policy`: its tau, epsilon, target, budget or price is swept."""
     workload, name = evidence.workload(settings), settings.policy
     if name == "target":
-        return sweep(partial(_cross_tuned, evidence, settings), np.linspace(0.5, 1, points // 5) ** 0.5)
+        return sweep(
+            partial(_cross_tuned, evidence, settings), np.linspace(0.5, 1, max(points // 5, 3)) ** 0.5
+        )
     mean_g = workload.carbon_g.mean(axis=0).clip(1e-12)
     budgets = "budget_g", np.geomspace(mean_g.min(), 1.5 * mean_g.max(), points // 2)
     knob, values = {
@@ -135,15 +137,13 @@ def to_frame(curves: Mapping[str, Curve]) -> pd.DataFrame:
 def cross_tuned(evidence: Evidence, settings: GarSettings) -> Run:
     """Each fold of the queries, under the policy as tuned on the other folds.
 
-    So every query is scored, and none by a setting that was chosen on it. A policy with a moving price
-    would meet each fold as a stream of its own: replay such a policy on a `Trial` instead.
+    So every query is scored, and none by a setting that was chosen on it. The policy meets the whole stream
+    each time, so that a moving price is not always just starting.
     """
     fold, workload = folds(evidence.log, settings.seed), evidence.workload(settings)
-    choice, violated, price = np.zeros_like(fold), np.zeros(len(fold), dtype=bool), np.zeros(len(fold))
-    for k in range(FOLDS):
-        run = workload[fold == k].replay(tune(evidence[fold != k], settings).policy)
-        choice[fold == k], violated[fold == k], price[fold == k] = run.choice, run.violated, run.price
-    return workload.score(Picks(choice, violated, price))
+    runs = [workload.replay(tune(evidence[fold != k], settings).policy) for k in range(FOLDS)]
+    columns = (np.choose(fold, [getattr(run, name) for run in runs]) for name in Picks._fields)
+    return workload.score(Picks(*columns))
 
 
 def _cross_tuned(evidence: Evidence, settings: GarSettings, keep: float) -> Run:

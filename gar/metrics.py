@@ -1,6 +1,7 @@
 """What runs achieved, as tables with bootstrap intervals."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -29,10 +30,9 @@ class Bootstrap:
     """
 
     def __init__(self, n: int, resamples: int = RESAMPLES, seed: int = 0) -> None:
-        rng, groups = np.random.default_rng(seed), min(n, MAX_GROUPS)
-        self._deal = sparse.csr_array((np.ones(n), (rng.permutation(n) % groups, np.arange(n))))
-        draws = rng.multinomial(groups, np.full(groups, 1 / groups), size=resamples)
-        self._weights = np.vstack([np.ones(groups), draws])
+        groups, order = min(n, MAX_GROUPS), np.random.default_rng(seed).permutation(n)
+        self._deal = sparse.csr_array((np.ones(n), (order % groups, np.arange(n))))
+        self._weights = _weights(groups, resamples, seed)
 
     def sums(self, values: np.ndarray | sparse.sparray) -> np.ndarray:
         """Column sums: the first row for the data as it is, then a row for each resample."""
@@ -40,6 +40,12 @@ class Bootstrap:
 
     def means(self, values: np.ndarray) -> np.ndarray:
         return (self.sums(values).T / self.sums(np.ones(len(values)))).T
+
+
+@lru_cache(maxsize=4)
+def _weights(groups: int, resamples: int, seed: int) -> np.ndarray:
+    draws = np.random.default_rng([seed, 1]).multinomial(groups, np.full(groups, 1 / groups), size=resamples)
+    return np.vstack([np.ones(groups), draws])
 
 
 def interval(name: str, draws: np.ndarray) -> dict[str, float]:

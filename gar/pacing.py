@@ -120,6 +120,7 @@ class RegionCaps:
 
     AIM, SLACK = 0.003, 0.009  # the share of traffic past a cap at which the toll rises, and the guard acts
     LEAN = 2.0  # by then, the logarithm of the toll has risen this much
+    EASE = 0.1  # under the cap it falls by only this: room that is saved serves a cleaner season
 
     def __init__(self, caps: list[float], tolls: list[float] | None = None) -> None:
         self.caps, self.tuned = caps, tolls is not None
@@ -136,7 +137,12 @@ class RegionCaps:
             if count + 1 > (cap + self.SLACK) * n and count >= cap * n:
                 tolls.append(inf)
             else:
-                tolls.append(price * exp(self.LEAN * min(over / scale, 2)) if over > 0 else price)
+                lean = (
+                    self.LEAN * min(over / scale, 2)
+                    if over > 0
+                    else self.EASE * max(over / max(scale, 10), -1)
+                )
+                tolls.append(price * exp(lean))
         return tolls
 
     def charge(self, region: int, cost: float, wanted: int | None = None) -> None:

@@ -88,11 +88,11 @@ def best_per_dataset(train_tags: np.ndarray, test_tags: np.ndarray, Y: np.ndarra
 
 def nearest_neighbours(X: np.ndarray, Y: np.ndarray, E: np.ndarray, test: np.ndarray) -> Rule:
     """RouterBench: each model's mean score and energy on the k nearest training queries, by cosine."""
-    X, Y = X[:MAX_ROWS].astype(np.float32), Y[:MAX_ROWS]
+    X, Y = X[:MAX_ROWS], Y[:MAX_ROWS]
     most = min(NEIGHBOURS[-1], len(X) - 1)
 
     def nearest(rows: np.ndarray, k: int) -> np.ndarray:
-        distance = cosine_distances(rows.astype(np.float32), X)
+        distance = cosine_distances(rows, X)
         near = distance.argpartition(k - 1, axis=1)[:, :k]
         return np.take_along_axis(near, np.take_along_axis(distance, near, 1).argsort(axis=1), axis=1)
 

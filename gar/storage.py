@@ -87,7 +87,7 @@ _MODEL = ("name", "params_b", "regions", "joules_per_token", "joules_per_request
           "ms_per_token", "energy_source")  # fmt: skip
 _REGION = ("name", "latency_ms", "max_share")
 _CERTIFICATE = ("price", "target", "confidence", "queries", "accuracy", "bound", "best_model",
-                "best_accuracy", "more_queries", "task_mix", "conditions")  # fmt: skip
+                "best_accuracy", "keep", "more_queries", "task_mix", "conditions")  # fmt: skip
 # What changes as requests come. The rest of a dispatcher follows from its policy.
 _STATE = {
     "pacer": ("price", "count", "spent", "recent", "recent_sum", "room", "base"),

@@ -73,7 +73,7 @@ class Study:
         train, s = self.trial(PAPER).train, self.stated
         e = train.workload().estimates
         if s.tau is None:
-            s = s.replace(tau=_short(np.quantile(e.p.max(axis=1), 0.05)))
+            s = s.replace(tau=min(_short(np.quantile(e.p.max(axis=1), 0.05)), 0.99))
         if s.latency_ms is None and not np.isnan(e.latency_ms).any():
             s = s.replace(latency_ms=_short((1 + s.gamma_l) * np.quantile(e.latency_ms, 0.9, axis=0).max()))
         workload = train.workload(s)

@@ -10,7 +10,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import chain, islice, zip_longest
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 from zipfile import ZipFile
 
 import pandas as pd
@@ -27,7 +27,7 @@ MAX_COLUMNS = 1000
 HEADER_WITHIN = 50  # rows
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".xlsx")
 
-TableSource = StrPath | pd.DataFrame
+TableSource: TypeAlias = StrPath | pd.DataFrame
 _BATCH = 5000
 
 
@@ -240,7 +240,7 @@ def _cells(values: Sequence[Any]) -> pd.Series:
 
 
 def _records(path: Path) -> pd.DataFrame:
-    lines, frames = json_lines(path), []
+    lines, frames: list[pd.DataFrame] = json_lines(path), []
     names: dict[str, None] = {}
     while batch := list(islice(lines, _BATCH)):
         for number, record in batch:

@@ -85,8 +85,8 @@ def test_no_query_is_scored_by_a_setting_that_was_tuned_on_it(monkeypatch):
         (unseen,) = set(fold) - set(fold[np.isin(log.queries.query_id, part.log.queries.query_id)])
         return gar.tuning.Tuned(gar.policies.Price(price=unseen))
 
-    monkeypatch.setattr(comparison, "tune", tune)
-    assert (comparison._out_of_fold(evidence, gar.GarSettings()).price == fold).all()
+    monkeypatch.setattr("gar.frontier.tune", tune)
+    assert (comparison.cross_tuned(evidence, gar.GarSettings()).price == fold).all()
 
 
 def test_bad_input_is_refused_before_any_fitting(monkeypatch):

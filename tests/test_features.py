@@ -57,3 +57,9 @@ def test_a_missing_fit_or_prompt_is_refused(features):
         TextFeatures().transform("x")
     with pytest.raises(GarError, match="prompt"):
         features.transform(Query(dataset="chat"))
+
+
+def test_the_spelling_of_accents_and_spaces_makes_no_difference():
+    features = TextFeatures().fit([f"Un café pour {n} amis ?" for n in range(40)])
+    plain, other = features.transform(["Un café pour 3 amis ?", "Un cafe\u0301 pour 3\u00a0amis ?"]).features
+    assert plain.tolist() == other.tolist()

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from gar.cli.console import columns, say
+
 if TYPE_CHECKING:
     from gar.grid import LiveGrid
 
@@ -46,8 +48,7 @@ def grid(
         live.refresh(QUICK_S + 1)
     readings = live.readings()
     typer.echo(json.dumps(readings, indent=2) if as_json else _table(readings["regions"]))
-    for message in _messages(readings, wait):
-        typer.echo(_printable(message), err=True)
+    say(*_messages(readings, wait))
 
 
 def _pending(readings: dict[str, Any]) -> str:
@@ -64,14 +65,12 @@ def _wait(live: "LiveGrid") -> None:
 
 
 def _table(rows: list[dict[str, Any]]) -> str:
-    """Plain columns, never wrapped or cut, so that grep and a narrow terminal lose nothing."""
     lines = [["Region", "g CO2e/kWh", "Status", "Time (UTC)", "Source", "EUR/MWh", "Status", "Time (UTC)"]]
     for row in rows:
         intensity = _cells(row["intensity"], ".0f", "intensity" in row["pending"])
         price = _cells(row["price"], ".2f", "price" in row["pending"])
         lines.append([row["region"], *intensity, *price[:-1]])
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map("{:{}{}}".format, line, "<><<<><<", widths)).rstrip() for line in lines)
+    return columns(lines, "<><<<><<")
 
 
 def _cells(reading: dict[str, Any] | None, spec: str, pending: bool) -> list[str]:
@@ -99,8 +98,3 @@ def _messages(readings: dict[str, Any], waited: bool) -> list[str]:
             fix += " For a mirror with no limit of its own, raise --per-minute."
         messages.append(f"Still to fetch, within the provider's rate limit: {pending}. {fix}")
     return [*messages, *readings["notes"], *credits]
-
-
-def _printable(text: str) -> str:
-    """A provider's words must not steer the terminal."""
-    return "".join(letter if letter.isprintable() else " " for letter in text)
