@@ -58,6 +58,5 @@ def main() -> None:
                 results.setdefault(name, []).append(measured("-m", "gar", *words))
     print("Ten models and prompts of 600 characters, as CSV: 10,000 queries, then 100,000")
     for name, ((s1, mb1), (s2, mb2)) in results.items():
-        print(
-            f"{name:18}{s1:7.1f} s {mb1:6,.0f} MB {s2:7.1f} s {mb2:6,.0f} MB   ×{s2 / s1:.1f} ×{mb2 / mb1:.1f}"
-        )
+        growth = f"{s2 / s1:.1f} times the time, {mb2 / mb1:.1f} times the memory"
+        print(f"{name:18}{s1:7.1f} s {mb1:6,.0f} MB {s2:7.1f} s {mb2:6,.0f} MB   {growth}")

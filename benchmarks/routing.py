@@ -84,5 +84,5 @@ def main() -> None:
     answer = pool.largest.joules_per_token * TYPICAL_TOKENS
     print(
         f"One decision takes {spent * 1000:.1f} mJ at an assumed {CORE_WATTS} W. That is "
-        f"1/{answer / spent:,.0f} of a {TYPICAL_TOKENS}-token answer from {pool.largest.name} ({answer:.0f} J)."
+        f"1/{answer / spent:,.0f} of a {TYPICAL_TOKENS}-token answer from {pool.largest.name}."
     )

@@ -60,9 +60,8 @@ def policy_curve(evidence: Evidence, settings: GarSettings, points: int = POINTS
     """The frontier of `settings.policy`: its tau, epsilon, target, budget or price is swept."""
     workload, name = evidence.workload(settings), settings.policy
     if name == "target":
-        return sweep(
-            partial(_cross_tuned, evidence, settings), np.linspace(0.5, 1, max(points // 5, 3)) ** 0.5
-        )
+        keeps = np.linspace(0.5, 1, max(points // 5, 3)) ** 0.5
+        return sweep(partial(_cross_tuned, evidence, settings), keeps)
     mean_g = workload.carbon_g.mean(axis=0).clip(1e-12)
     budgets = "budget_g", np.geomspace(mean_g.min(), 1.5 * mean_g.max(), points // 2)
     knob, values = {

@@ -137,12 +137,9 @@ class RegionCaps:
             if count + 1 > (cap + self.SLACK) * n and count >= cap * n:
                 tolls.append(inf)
             else:
-                lean = (
-                    self.LEAN * min(over / scale, 2)
-                    if over > 0
-                    else self.EASE * max(over / max(scale, 10), -1)
-                )
-                tolls.append(price * exp(lean))
+                lean = self.LEAN * min(over / scale, 2)
+                ease = self.EASE * max(over / max(scale, 10), -1)
+                tolls.append(price * exp(lean if over > 0 else ease))
         return tolls
 
     def charge(self, region: int, cost: float, wanted: int | None = None) -> None:

@@ -240,7 +240,8 @@ def _cells(values: Sequence[Any]) -> pd.Series:
 
 
 def _records(path: Path) -> pd.DataFrame:
-    lines, frames: list[pd.DataFrame] = json_lines(path), []
+    lines = json_lines(path)
+    frames: list[pd.DataFrame] = []
     names: dict[str, None] = {}
     while batch := list(islice(lines, _BATCH)):
         for number, record in batch:
