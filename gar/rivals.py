@@ -16,7 +16,7 @@ from sklearn.preprocessing import normalize
 
 from gar.evidence import FOLDS, Evidence, folds
 from gar.features import TextFeatures
-from gar.frontier import POINTS, PRICES, Curve, sweep
+from gar.frontier import POINTS, PRICES, Curve, single_models, sweep
 from gar.replay import Run, Workload
 from gar.sharing import ridge
 
@@ -65,8 +65,7 @@ def rival_curves(ours: Evidence, paper: Evidence, seed: int = 0) -> dict[str, Cu
             curves[name + suffix] = sweep(partial(_by_fold, workload, home, fold, by_fold, cost), PRICES)
         mean_energy = np.broadcast_to(energy.mean(axis=0), energy.shape)
         curves["MESS+" + suffix] = _mess_curve(workload, home, paper, mean_energy if cost is None else cost)
-    # Mixing at random reaches every point between two single models, so those points are its frontier.
-    curves["Random mix"] = _hull(workload, home)
+    curves["Random mix"] = _random_mix(workload, home)
     return curves
 
 
@@ -182,11 +181,15 @@ def _mess_curve(workload: Workload, home: np.ndarray, paper: Evidence, cost: np.
     return sweep(lambda i: workload.score(home[mess_plus(p, cost, marks, *pairs[int(i)])]), range(len(pairs)))
 
 
-def _hull(workload: Workload, home: np.ndarray) -> Curve:
+def _random_mix(workload: Workload, home: np.ndarray) -> Curve:
+    """Every mix of two neighbours on the convex hull of the single models."""
     accuracy, carbon = workload.correct[:, home].mean(axis=0), workload.carbon_g[:, home].mean(axis=0)
     prices = np.geomspace(1e-4, 1e4, 1000)[:, None]
     kept = np.unique((accuracy - prices * carbon / workload.estimates.unit_g).argmax(axis=1))
-    return Curve.of(kept, (workload.score(np.full(len(workload), home[model])) for model in kept))
+    kept, singles = home[kept[carbon[kept].argsort()]], single_models(workload)
+    knob = np.linspace(0, len(kept) - 1, 20 * len(kept) - 19)
+    shares = (1 - np.abs(knob - np.arange(len(kept))[:, None])).clip(0)
+    return Curve(knob, singles.accuracy[:, kept] @ shares, singles.carbon_g[:, kept] @ shares)
 
 
 def _priced(quality: np.ndarray, energy: np.ndarray) -> Rule:

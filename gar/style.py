@@ -36,6 +36,8 @@ LOOKS = {
     "GAR-PD": Look(RED, "v"),
     "GAR-Price": Look(GREEN, "P"),
     "GAR-Budget": Look(INDIGO, "X"),
+    "Certified": Look(GREEN, "P"),
+    "No margin": Look(GREY, "o", "--"),
     "Largest": Look(INK, "s", ":"),
     "Always-large-us": Look(GREY, "D", ":"),
     "Smallest": Look(INK, "o", ":"),
