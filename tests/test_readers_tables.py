@@ -83,7 +83,12 @@ def test_the_order_of_rows_changes_no_cell():
         ("query_id,model,correct / 1,a,1 / 1,b,1%", "row 3: correct is '1%'.*divide them by 100"),
         ("query_id,model,correct / 1,a,maybe", "row 2: correct is 'maybe'"),
         ("query_id,model,correct,latency_ms / 1,a,1,-5", "row 2: latency_ms is '-5'.*negative"),
-        ("query_id,model,correct / 1,a,1 / Total,,1", "row 3: model is empty"),
+        ("query_id,model,correct / 1,a,1 / 2,,1", "row 3: model is empty"),
+        ("query_id,model,correct / 1,a,1 / Total,,57", "row 3: query_id is 'Total'. Remove the rows"),
+        ("id,model,correct / 1,a,1 / MEAN:,a,0.5", "row 3: id is 'MEAN:'. Remove the rows"),
+        ("prompt,small,large / a,0,1 / Average,0.5,0.7", "row 3: prompt is 'Average'. Remove the rows"),
+        ("query_id,model,correct / 1,a,1 / Summe,,57", "row 3: model is empty.*if it is a total"),
+        ("query_id,model,correct / 1,a,1 / ,,57", "row 3: query_id is empty.*if it is a total"),
         ("query_id,model,correct / 1,a,1 / ,b,1", "row 3: query_id is empty"),
         ("query_id,model,corect / 1,a,1", "no column 'correct'. Did you mean 'corect'"),
         ("query_id,modle,correct / 1,a,1", "no column 'model'. Did you mean 'modle'"),
@@ -101,6 +106,10 @@ def test_the_order_of_rows_changes_no_cell():
 def test_a_bad_log_is_refused_with_file_row_and_fix(file, text, message):
     with pytest.raises(GarError, match=f"runs.csv.*{message}"):
         read_log(file(text))
+
+
+def test_a_query_with_an_id_may_ask_for_a_total(file):
+    assert len(read_log(file("query_id,prompt,model,correct / 1,Why?,a,1 / 2,Total?,a,0"))) == 2
 
 
 def test_a_log_with_more_models_than_the_limit_is_refused():

@@ -11,9 +11,11 @@ import pandas as pd
 from gar.errors import GarError
 from gar.log import CHARACTERS_PER_TOKEN, OUTCOMES
 from gar.readers.assembly import Part
-from gar.readers.fields import HEADER, NAMES, looks_like_scores, read_fields, scores, values
+from gar.readers.fields import HEADER, NAMES, TEXTS, looks_like_scores, read_fields, scores, values
 from gar.tables import MAX_ROWS, NotThisTable, Table, TableSource, check_limit, plain, read_table
 
+_OR_REMOVE = "or remove the row if it is a total or a note."
+_TOTAL = re.compile(r"((grand |sub)?totals?|sum|average|avg|mean|overall)\W*", re.IGNORECASE)
 _NOT_A_MODEL = " If the row is a total, or the column is not a model's, remove it."
 _OF_A_MODEL = [name for field in (*OUTCOMES, "input_tokens") for name in NAMES[field]]
 _FIELD = "|".join(name.replace("_", "[ _]") for name in [*_OF_A_MODEL, "model_response", "total_cost"])
@@ -34,22 +36,36 @@ def read_tabular(source: TableSource, in_folder: bool = False) -> Part:
         raise NotThisTable(table.lacks("correct"))
     if correct and not model and not in_folder:
         raise GarError(table.lacks("model"))
-    rows = read_fields(table, *(NAMES if correct else [f for f in NAMES if f not in OUTCOMES]))
+    rows = read_fields(table, *TEXTS)
     if not named_by:  # "id" often numbers rows, not queries, so it is the last resort
         rows["query_id"] = table["id"].text()
+    # Names come before numbers, so that a row of totals is not blamed for its scores.
+    _refuse_totals(table, rows)
     unnamed = (rows.filter(["query_id", "prompt"]) == "").all(axis=1)
-    table[(named_by or ["id"])[0]].check(unnamed, "Give the query's id or prompt, or remove the row.")
+    table[(named_by or ["id"])[0]].check(unnamed, f"Give the query's id or prompt, {_OR_REMOVE}")
+    if model:
+        table[model].check(rows["model"] == "", f"Name the model, {_OR_REMOVE}")
+    amounts = [field for field in NAMES if field not in TEXTS and (correct or field not in OUTCOMES)]
+    rows = rows.assign(**read_fields(table, *amounts))
     if not correct:
         return _wide(table, rows)
     notes = _on_names(table)
-    if model:
-        table[model].check(
-            rows["model"] == "", "Name the model, or remove the row if it is a total or a note."
-        )
-    else:
+    if not model:
         rows["model"] = Path(str(source)).stem
         notes.append("Tables with no 'model' column take the model's name from the file's.")
     return Part(table.source, rows, notes)
+
+
+def _refuse_totals(table: Table, rows: pd.DataFrame) -> None:
+    """A last row that is called "Mean" would pass for one more query, since a mean is a valid score."""
+    if rows.empty:
+        return
+    last = rows.iloc[-1].drop("model", errors="ignore")
+    if len(words := last[last != ""]) == 1 and _TOTAL.fullmatch(words.iloc[0]):
+        table[table.find(*NAMES[words.index[0]]) or "id"].check(
+            rows.index == rows.index[-1],
+            "Remove the rows that sum up the log. If this one is a query, give it another id.",
+        )
 
 
 def _on_names(table: Table) -> list[str]:
