@@ -142,7 +142,10 @@ def compare(
         runs[name], tuned[name] = cross_tuned(evidence, entry), tune(evidence, entry)
         tell()
     label = POLICY_LABELS[settings.policy]
-    advice = recommend(workload, settings, tuned[label], runs[label], current.name, today)
+    recipe = our_recipe if recipe_for(settings) == our_recipe else _Sampled(sampled.accuracy)
+    final = Evidence.held_out(recipe.fit(log, pool), log, grid, ours.reference_wh)
+    fitted = final.workload(settings).replay(tuned[label].policy)
+    advice = recommend(workload, settings, tuned[label], runs[label], fitted, current.name, today)
     runs = {TODAY: today, RECOMMENDED: advice.run} | runs | baselines(papers, settings)
 
     table = summarise(runs, today, settings.latency_ms)
@@ -215,7 +218,8 @@ def _setting(policy: Policy, certificate: Certificate | None) -> str:
     if certificate is not None and not certificate.holds:
         return "not certified"
     if floors := getattr(policy, "floors", None):
-        return f"tau {min(floors.values()):.2f} to {max(floors.values()):.2f}"
+        ends = (f"{end(floors.values()):.2f}" for end in (min, max))
+        return f"tau {' to '.join(dict.fromkeys(ends))}"
     knobs = {"tau": "tau {}", "epsilon": "epsilon {}", "c_cap": "cap {} g", "budget_g": "budget {} g"}
     if policy.label == POLICY_LABELS["price"]:
         knobs["price"] = "price {}"

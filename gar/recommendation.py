@@ -29,11 +29,19 @@ class Recommendation:
 
 
 def recommend(
-    workload: Workload, settings: GarSettings, tuned: Tuned, routed: Run, baseline: str, today: Run
+    workload: Workload,
+    settings: GarSettings,
+    tuned: Tuned,
+    routed: Run,
+    fitted: Run,
+    baseline: str,
+    today: Run,
 ) -> Recommendation:
     """The router, unless one model meets the same demands and cannot be shown to emit more.
 
-    `tuned` is the router as `gar.fit` gives it, and `routed` is its score with no query tuned on.
+    `tuned` is the router as `gar.fit` gives it, and `routed` is its score with no query tuned on. `fitted`
+    is what that router does on its own log. It is no score, but shows whether the router saves at all: where
+    queries look alike, the folds' routers may split between two models by chance, and it takes just one.
     """
     label, certificate = tuned.policy.label, tuned.certificate
     uncertified = certificate is not None and not certificate.holds
@@ -63,7 +71,8 @@ def recommend(
     name = f"{item.name} in {item.region}"
     if not uncertified:
         over = summarise({label: routed}, single).iloc[0]
-        if over["saving_low"] > 0 and over["saving"] >= LEAST_SAVING:
+        saves = over["saving_low"] > 0 and over["saving"] >= LEAST_SAVING
+        if saves and fitted.carbon_g.mean() <= (1 - LEAST_SAVING) * single.carbon_g.mean():
             reason = (
                 f"{_aim(settings, tuned)} Routing emits {over['saving']:.0%} less than the best "
                 f"single model that would also do, {name}."
@@ -74,6 +83,11 @@ def recommend(
             f"A single model is as good as routing: {name} {meets}, and on this log {label} shows no clear "
             f"saving of {LEAST_SAVING:.0%} or more over it."
         )
+        if saves:
+            reason += (
+                " Its saving in the table comes from chance differences between the folds, and the router "
+                "that is fitted on all of them does not make it."
+            )
         reason = " ".join([reason, *tuned.notes])
     same = (item.name, item.region) == (baseline, today.region[0])
     headline = f"Keep what you run today: {name}" if same else f"Use one model: {name}"

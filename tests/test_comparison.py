@@ -53,6 +53,16 @@ def test_a_small_model_that_beats_the_largest_is_as_good_as_routing():
     assert not result.models.loc["large", "worth_using"]
 
 
+def test_a_saving_that_only_the_folds_make_is_not_recommended():
+    marks = {"small": (0.72, 0.72), "large": (0.9, 0.9)}
+    log, models = gar.read_log(table(marks).drop(columns=["prompt", "dataset"])), pool(marks)
+    result = gar.compare(log, models, keep=0.9)
+    assert result.table.loc["GAR-Price", "saving_low"] > 0
+    assert gar.fit(log, models, keep=0.9).route("any prompt")[0].name == "large"
+    assert result.recommendation.headline == "Keep what you run today: large in DE"
+    assert "chance differences between the folds" in result.summary()
+
+
 def test_a_short_log_certifies_nothing_and_today_stays():
     result = compare({"small": (0.8, 0.2), "large": (0.9, 0.8)}, n=20)
     assert result.recommendation.headline == "Keep what you run today: large in DE"
