@@ -108,6 +108,17 @@ def test_a_bad_log_is_refused_with_file_row_and_fix(file, text, message):
         read_log(file(text))
 
 
+@pytest.mark.parametrize("column", ["correct", "output_tokens", "latency_ms", "energy_wh"])
+def test_a_model_with_only_zeros_gets_a_note(column):
+    rows = [
+        {"query_id": i, "model": m, "correct": 1, column: i * (m == "b") / 20}
+        for i in range(20)
+        for m in "ab"
+    ]
+    (note,) = read_log(pd.DataFrame(rows)).notes
+    assert note.startswith(f"{column} is 0 in every row of a,")
+
+
 def test_a_query_with_an_id_may_ask_for_a_total(file):
     assert len(read_log(file("query_id,prompt,model,correct / 1,Why?,a,1 / 2,Total?,a,0"))) == 2
 

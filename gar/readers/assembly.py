@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from gar.tables import check_limit
 
 MAX_MODELS = 200
 MAX_CELLS = 20_000_000  # queries times models
+MIN_FOR_ZEROS = 10  # in fewer queries, a column of zeros is no surprise
 
 
 @dataclass
@@ -79,6 +81,7 @@ def assemble(source: str, parts: Sequence[Part]) -> Log:
         "Repeated runs, averaged with the first of their query and model": scored.sum() - answered.sum(),
     }
     notes += [f"{what}: {count:,}." for what, count in counts.items() if count]
+    notes += _on_zeros(outcomes, models)
     log = Log(
         as_queries(about),
         tuple(models),
@@ -88,6 +91,18 @@ def assemble(source: str, parts: Sequence[Part]) -> Log:
         notes=tuple(dict.fromkeys(notes)),
     )
     return log[answered.any(axis=1)]
+
+
+def _on_zeros(outcomes: dict[str, np.ndarray], models: list[str]) -> list[str]:
+    """Exports often write 0 for "not measured", which would make a model look free or instant."""
+    notes = []
+    for name, cells in outcomes.items():
+        zero = (cells == 0).any(axis=0) & ~(cells > 0).any(axis=0)
+        if zero.any() and len(cells) >= MIN_FOR_ZEROS:
+            fix = "Check the scorer" if name == "correct" else "If 0 means not known, leave the cells empty"
+            names = ", ".join(compress(models, zero))
+            notes.append(f"{name} is 0 in every row of {names:.300}, and is taken as it stands. {fix}.")
+    return notes
 
 
 def _firsts(codes: np.ndarray) -> np.ndarray:
