@@ -31,6 +31,7 @@ Timezone = Annotated[
 
 FLAGGED = [name for name in GarSettings.model_fields if name != "disclosures"]
 _LISTS = {"regions": "DE,FR", "region_caps": "FR=0.4,DE=0.8"}
+_POLICIES = {label.lower(): name for name, label in POLICY_LABELS.items()}  # as gar compare prints them
 _METAVARS = {"policy": "NAME", "window": "N|none", "seed": "N"} | _LISTS
 
 
@@ -68,12 +69,14 @@ def given(flags: dict[str, Any]) -> dict[str, Any]:
 
     >>> given({"keep": None, "window": "none", "region_caps": ["FR=0.4, DE=1"]})
     {'window': None, 'region_caps': {'FR': '0.4', 'DE': '1'}}
+    >>> given({"policy": "GAR-PD"})
+    {'policy': 'primal-dual'}
     """
     options: dict[str, Any] = {}
     for name, value in flags.items():
         if isinstance(value, str):
             word = value.strip().lower()
-            options[name] = None if word == "none" else word
+            options[name] = None if word == "none" else _POLICIES.get(word, word)
         elif value:
             items = [] if [word.lower() for word in value] == ["none"] else split(value)
             options[name] = dict(map(_cap, items)) if name == "region_caps" else items or None
