@@ -67,7 +67,7 @@ def route(
         _route_file(loaded, _filled_in(gar.read_queries(file), gar.Queries.of(query)), as_json)
     features = loaded.forecaster.features
     if dataset and features and dataset.casefold() not in map(str.casefold, features.tags_):
-        say(f"The router has not met the dataset {dataset!r}, and so goes by the text alone.")
+        say(f"The router has not met the dataset {dataset!r}, or too seldom, and so goes by the text alone.")
     if loaded.certificate and not loaded.certificate.holds:
         say(loaded.certificate)
 
