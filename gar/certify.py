@@ -63,8 +63,12 @@ class Promise:
         return float(bound.min() * self.span - self.most_owed) + 1e-12
 
 
-def certify(evidence: Evidence, settings: GarSettings) -> Certificate:
-    """Raise the price until the target cannot be shown, for requests with or without tags and times."""
+def certify(evidence: Evidence, settings: GarSettings, fitted: Evidence | None = None) -> Certificate:
+    """Raise the price until the target cannot be shown, for requests with or without tags and times.
+
+    `fitted` holds the final estimators' forecasts of their own log. They prove nothing, but can veto a price:
+    where queries look alike, some folds keep the better model at a price that moves all traffic off it.
+    """
     log = evidence.log
     workloads = [
         evidence.workload(settings, tags, hourly)
@@ -88,10 +92,12 @@ def certify(evidence: Evidence, settings: GarSettings) -> Certificate:
 
     # Tolls move as requests come, which the search left out. So the router itself has the last word.
     certified, shown = None, None
+    own = [] if fitted is None else [fitted.workload(settings, tags) for tags in (True, False)]
     for candidate in reversed(passed or [policy]):
         final = with_tolls(replace(candidate, tolls=None), workloads[0].estimates)
         marks = [workload.replay(final).correct for workload in workloads]
-        if passed and min(map(promise.margin, marks)) >= 0:
+        reached = (workload.replay(final).correct.mean() >= promise.target - 1e-12 for workload in own)
+        if passed and min(map(promise.margin, marks)) >= 0 and all(reached):
             certified, shown = candidate.price, marks[0]
             break
 

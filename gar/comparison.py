@@ -135,15 +135,17 @@ def compare(
     sampled = _Sampled(recipe_for(GarSettings(policy="gar")).accuracy, latency=None)
     papers = _with_accuracy_of(Evidence.cross_fit(log, pool, grid, sampled, settings.seed, tell), ours)
 
+    recipe = our_recipe if recipe_for(settings) == our_recipe else _Sampled(sampled.accuracy)
+    final = Evidence.held_out(recipe.fit(log, pool), log, grid, ours.reference_wh)
+
     today = always(ours, current.name, settings)
     runs, tuned = {TODAY: today}, {}
     for name, entry in entries.items():
         evidence = ours if recipe_for(entry) == our_recipe else papers
-        runs[name], tuned[name] = cross_tuned(evidence, entry), tune(evidence, entry)
+        own = final if recipe == our_recipe else None
+        runs[name], tuned[name] = cross_tuned(evidence, entry), tune(evidence, entry, own)
         tell()
     label = POLICY_LABELS[settings.policy]
-    recipe = our_recipe if recipe_for(settings) == our_recipe else _Sampled(sampled.accuracy)
-    final = Evidence.held_out(recipe.fit(log, pool), log, grid, ours.reference_wh)
     fitted = final.workload(settings).replay(tuned[label].policy)
     advice = recommend(workload, settings, tuned[label], runs[label], fitted, current.name, today)
     runs = {TODAY: today, RECOMMENDED: advice.run} | runs | baselines(papers, settings)

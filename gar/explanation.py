@@ -42,7 +42,7 @@ class Explanation:
             if failed or values[choice] < SET_ASIDE / 2:
                 return failed or policy.not_shortlisted
             if values[choice] > values[pick] + 1e-12:
-                return "its region is at its cap" if capped else "does not fit in the budget just now"
+                return _CAPPED if capped else "does not fit in the budget just now"
             return policy.loses_by if values[choice] < values[pick] - 1e-12 else "tied, and is no faster"
 
         rows = zip(
@@ -86,4 +86,5 @@ class Explanation:
         return f"<p>{escape(self.summary)}</p>{table}"
 
 
+_CAPPED = "its region is capped, and is full or kept for requests that gain more"
 _SHOWN = {"p_correct": "{:.3f}".format, "latency_p95_ms": "{:,.0f}".format, "carbon_g": "{:.3g}".format}

@@ -196,7 +196,7 @@ class Price(Policy):
 class MostAccurate(Price):
     """What GAR-Price does where no price can be certified: the model that was best on the log."""
 
-    wins_by = "the best accuracy on the log, since no price could be certified"
+    wins_by = "the best accuracy on the log (no price could be certified)"
     loses_by = Policy.loses_by
     not_shortlisted = "less accurate on the log"
 

@@ -63,9 +63,10 @@ def fit(
 
     tell = progress or (lambda done, total: None)
     evidence = Evidence.cross_fit(log, pool, grid, recipe, settings.seed, lambda k, _: tell(k, FOLDS + 2))
-    tuned = tune(evidence, settings)
+    forecaster = recipe.fit(log, pool)
     tell(FOLDS + 1, FOLDS + 2)
-    router = build_router(recipe.fit(log, pool), evidence, settings, tuned)
+    tuned = tune(evidence, settings, Evidence.held_out(forecaster, log, grid, evidence.reference_wh))
+    router = build_router(forecaster, evidence, settings, tuned)
     tell(FOLDS + 2, FOLDS + 2)
     return router
 
@@ -103,16 +104,19 @@ def recipe_for(settings: GarSettings) -> Recipe:
     return OURS if issubclass(POLICIES[settings.policy], Price) else PAPER
 
 
-def tune(evidence: Evidence, settings: GarSettings) -> Tuned:
-    """The policy that the settings name, with all that they leave open chosen on the evidence."""
-    tuned = _tune(evidence, settings)
+def tune(evidence: Evidence, settings: GarSettings, fitted: Evidence | None = None) -> Tuned:
+    """The policy that the settings name, with all that they leave open chosen on the evidence.
+
+    `fitted` is as for `certify`.
+    """
+    tuned = _tune(evidence, settings, fitted)
     return tuned._replace(policy=with_tolls(tuned.policy, evidence.workload(settings).estimates))
 
 
-def _tune(evidence: Evidence, settings: GarSettings) -> Tuned:
+def _tune(evidence: Evidence, settings: GarSettings, fitted: Evidence | None) -> Tuned:
     kind = POLICIES[settings.policy]
     if kind is Price and settings.price is None:
-        return _certified(evidence, settings)
+        return _certified(evidence, settings, fitted)
     workload = evidence.workload(settings)
     if kind is Target:
         return _with_floors(evidence, workload, settings)
@@ -151,8 +155,8 @@ def _target(settings: GarSettings, accuracies: np.ndarray) -> float:
     return settings.accuracy or (settings.keep or DEFAULT_KEEP) * float(np.max(accuracies))
 
 
-def _certified(evidence: Evidence, settings: GarSettings) -> Tuned:
-    certificate = certify(evidence, settings)
+def _certified(evidence: Evidence, settings: GarSettings, fitted: Evidence | None) -> Tuned:
+    certificate = certify(evidence, settings, fitted)
     if certificate.price is None:
         accuracies = evidence.log.correct.mean(axis=0).tolist()
         return Tuned(from_settings(MostAccurate, settings, accuracies=accuracies), certificate)

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from builders import NAMES, make_evidence, make_log, make_pool, make_world, with_features
 
@@ -85,3 +86,11 @@ def test_an_option_that_the_policy_ignores_is_named():
 def test_a_path_in_place_of_a_log_is_refused_with_the_fix():
     with pytest.raises(GarError, match="read_log"):
         gar.fit("runs.csv", make_pool())
+
+
+def test_a_router_that_cannot_tell_queries_apart_stays_off_a_model_below_the_target():
+    luck = np.random.default_rng(2).random(3000)
+    log = gar.read_log(pd.DataFrame({"query_id": range(3000), "small": luck < 0.745, "large": luck < 0.8}))
+    pool = ModelPool(gar.ModelMetadata(name, b, ("DE",), b / 10) for name, b in (("small", 1), ("large", 9)))
+    router = gar.fit(log, pool, keep=0.95, confidence=0.5)
+    assert router.certificate.holds and router.route("anything")[0].name == "large"
