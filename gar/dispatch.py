@@ -39,6 +39,11 @@ class Dispatcher:
     def price(self) -> float:
         return self.policy.price if self.pacer is None else self.pacer.price
 
+    @property
+    def ticket(self) -> int:
+        """The next request's place in the budget's accounts, by which `pacer.settle` finds it again."""
+        return 0 if self.pacer is None else self.pacer.count
+
     def decide(self, e: Estimates, realised_g: np.ndarray | None = None) -> Picks:
         """Pick for each request.
 

@@ -1,10 +1,12 @@
 """Why a pick won, and why each other choice lost."""
 
 from dataclasses import dataclass
+from html import escape
 from math import isnan
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 from gar.choices import Estimates
+from gar.dispatch import NOISE
 from gar.policies import SET_ASIDE, Policy
 
 if TYPE_CHECKING:
@@ -29,8 +31,8 @@ class Explanation:
     candidates: list[Candidate]
 
     @classmethod
-    def of(cls, policy: Policy, e: Estimates, pick: int, violated: bool, price: float, capped: bool) -> Self:
-        """For the one request in `e`. `price` is lambda as it met it, and `capped` says if regions are."""
+    def of(cls, policy: Policy, e: Estimates, pick: int, violated: bool, price: float) -> Self:
+        """For the one request in `e`. `price` is lambda as it met it."""
         offer, feasible = policy.offer(e), policy.feasible(e)
         values = (offer.gain - price * offer.cost)[0].tolist()
         limits = [(reason, met[0].tolist()) for reason, met in policy.limits(e)]
@@ -41,9 +43,9 @@ class Explanation:
                 return "picked" + (f", though {failed}" if failed else "")
             if failed or values[choice] < SET_ASIDE / 2:
                 return failed or policy.not_shortlisted
-            if values[choice] > values[pick] + 1e-12:
-                return _CAPPED if capped else "does not fit in the budget just now"
-            return policy.loses_by if values[choice] < values[pick] - 1e-12 else "tied, and is no faster"
+            if values[choice] > values[pick] + NOISE:
+                return _CAPPED if e.choices.capped else "does not fit in the budget just now"
+            return policy.loses_by if values[choice] < values[pick] - NOISE else "tied, and is no faster"
 
         rows = zip(
             e.choices.items, e.p[0].tolist(), e.latency_ms[0].tolist(), e.carbon_g[0].tolist(), strict=True
@@ -80,8 +82,6 @@ class Explanation:
         )
 
     def _repr_html_(self) -> str:
-        from html import escape
-
         table = self.to_frame().to_html(index=False, formatters=_SHOWN, na_rep="unknown")
         return f"<p>{escape(self.summary)}</p>{table}"
 

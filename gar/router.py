@@ -127,7 +127,7 @@ class GARRouter:
         estimates = self.estimate(queries)
         with self._lock:
             dispatcher = self.dispatcher if charge else self.dispatcher.copy()
-            price, ticket = dispatcher.price, 0 if dispatcher.pacer is None else dispatcher.pacer.count
+            price, ticket = dispatcher.price, dispatcher.ticket
             picks = dispatcher.decide(estimates)
         choice, model = picks.choice.item(), self.choices.items[picks.choice.item()]
         grams_per_wh = self.choices.grams_per_wh(queries.timestamp).item(choice)
@@ -140,8 +140,7 @@ class GARRouter:
     def explain(self, query: Query | str | Decision, **known: Any) -> Explanation:
         """Each choice's accuracy, latency and carbon, and why it lost. This spends nothing of a budget."""
         d = query if isinstance(query, Decision) else self.decide(query, charge=False, **known)
-        capped = self.dispatcher.caps is not None
-        return Explanation.of(self.policy, d.estimates, d.choice, d.violated, d.price, capped)
+        return Explanation.of(self.policy, d.estimates, d.choice, d.violated, d.price)
 
     def feedback(self, receipt: Receipt, output_tokens: float, input_tokens: float | None = None) -> float:
         """Report a request's real size, once. Gives its carbon in grams, which now counts in the budget."""

@@ -88,7 +88,7 @@ _MODEL = ("name", "params_b", "regions", "joules_per_token", "joules_per_request
 _REGION = ("name", "latency_ms", "max_share")
 _CERTIFICATE = ("price", "target", "confidence", "queries", "accuracy", "bound", "best_model",
                 "best_accuracy", "keep", "more_queries", "task_mix", "conditions")  # fmt: skip
-# What changes as requests come. The rest of a dispatcher follows from its policy.
+# The names in `dispatch.MOVING`, spelt out again so that a change there cannot alter the format unnoticed.
 _STATE = {
     "pacer": ("price", "count", "spent", "recent", "recent_sum", "room", "base"),
     "caps": ("prices", "counts", "count", "total_cost"),

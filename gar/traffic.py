@@ -93,7 +93,7 @@ class Traffic:
         baseline_g = e.carbon_g[np.arange(len(e)), sizes.argmax(axis=-1)].tolist()
         tokens, sent = input_tokens(queries).tolist(), []
         with self._lock:  # The file must list the requests in the order that the budget met them.
-            first, picks = self._ticket(), dispatcher.decide(e)
+            first, picks = dispatcher.ticket, dispatcher.decide(e)
             for i, choice in enumerate(picks.choice.tolist()):
                 figures = e.carbon_g.item(i, choice), grams_per_wh.item(i, choice), tokens[i], baseline_g[i]
                 sent.append(Sent("sent", token_hex(12), first + i, choice, *figures, picks.violated.item(i)))
@@ -103,21 +103,17 @@ class Traffic:
         return [Routed(one, prices[i], _row(e, i, requests[i])) for i, one in enumerate(sent)]
 
     def explain(self, routed: Routed) -> Explanation:
-        sent, capped = routed.sent, self.router.dispatcher.caps is not None
-        return Explanation.of(
-            self.router.policy, routed.estimates, sent.choice, sent.violated, routed.price, capped
-        )
+        sent, price, estimates = routed
+        return Explanation.of(self.router.policy, estimates, sent.choice, sent.violated, price)
 
     def assign(self, choice: int) -> str:
         """Count a request that goes to `choice` with no estimate, as a violation. Its feedback is charged."""
         request_id, grams_per_wh = token_hex(12), self.router.choices.grams_per_wh(None).item(choice)
         with self._lock:
-            sent = Sent("sent", request_id, self._ticket(), choice, 0.0, grams_per_wh, 0.0, 0.0, True)
+            ticket = self.router.dispatcher.ticket
+            sent = Sent("sent", request_id, ticket, choice, 0.0, grams_per_wh, 0.0, 0.0, True)
             self.accounts.add([sent], charged=False)
         return request_id
-
-    def _ticket(self) -> int:
-        return 0 if (pacer := self.router.dispatcher.pacer) is None else pacer.count
 
     def feedback(
         self,

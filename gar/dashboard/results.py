@@ -53,7 +53,7 @@ class ResultsTab:
         self.notes.value = MACROS.notes([outcome.setup.study.description, *outcome.trial.train.log.notes])
         self.frontier.show(outcome)
         policy = outcome.settings.policy
-        capped = min(outcome.run.choices.caps) < 1
+        capped = outcome.run.choices.capped
         self.captions["frontier"].value = MACROS.frontier(POLICY_LABELS[SWEPT.get(policy, policy)], capped)
         self._show_history(outcome)
         self._drawn = outcome
