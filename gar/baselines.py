@@ -1,7 +1,5 @@
 """The paper's baselines, and always-large-us."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from gar.dispatch import Picks, best
@@ -18,8 +16,7 @@ def always(
 ) -> Run:
     """Every request to one model, in `region` or else its first. One that breaks a limit is a violation."""
     settings = (settings or GarSettings()).replace(regions=None, region_caps={})
-    pool = evidence.pool.placed(region or evidence.pool[model].region)
-    pool = type(pool)(pool, pool.pue, [replace(r, max_share=1.0) for r in pool.regions])
+    pool = evidence.pool.placed(region or evidence.pool[model].region).uncapped()
     workload = evidence.replace(pool=pool).workload(settings)
     return _judged(workload, np.full(len(workload), pool.names.index(model)), settings)
 

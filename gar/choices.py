@@ -63,8 +63,7 @@ class Choices:
         self.params_b = np.array([choice.params_b for choice in self.items], dtype=float)
         network = {zone_of(region.name): region.latency_ms for region in pool.regions}
         self.network_ms = np.array([network.get(zone, 0.0) for zone in self.zones])[self.region]
-        caps = {zone_of(region.name): region.max_share for region in pool.regions}
-        caps |= {zone_of(region): cap for region, cap in settings.region_caps.items()}
+        caps = pool.caps(settings.region_caps)
         self.caps = [caps.get(zone, 1.0) for zone in self.zones]
         if sum(self.caps) < 1 - 1e-9:
             raise GarError(f"The caps of {list(self.regions)} add up to {sum(self.caps):.0%}. Raise one.")

@@ -109,6 +109,20 @@ class ModelPool:
         """A copy in which every model runs in all of these regions."""
         return self.with_models({name: {"regions": regions} for name in self.names})
 
+    def uncapped(self) -> Self:
+        """A copy in which any region may take all the traffic."""
+        return type(self)(self, self.pue, [replace(region, max_share=1.0) for region in self.regions])
+
+    def caps(self, overrides: Mapping[str, float]) -> dict[str, float]:
+        """The most traffic for each zone that has a `Region`, or a share in `overrides`, which wins."""
+        shares = [*((region.name, region.max_share) for region in self.regions), *overrides.items()]
+        return {zone_of(name): share for name, share in shares}
+
+    @property
+    def region_names(self) -> tuple[str, ...]:
+        """Each region that a model runs in, once, in the order of `choices`."""
+        return tuple(dict.fromkeys(choice.region for choice in self.choices))
+
     @property
     def largest(self) -> ModelMetadata:
         return max(self.models, key=lambda model: model.params_b)

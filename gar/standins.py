@@ -154,7 +154,7 @@ def _with_latency(log: Log, pool: ModelPool) -> Log:
 
 
 def _in_time_order(log: Log, pool: ModelPool, grid: Grid, seed: int) -> Log:
-    span = grid.span(tuple(dict.fromkeys(choice.region for choice in pool.choices)))
+    span = grid.span(pool.region_names)
     times = log.queries.timestamp
     if span is not None and times is not None and not np.isnan(times).any():
         return log[np.argsort(times, kind="stable")]

@@ -107,8 +107,7 @@ def study_of(log: Log, pool: ModelPool, grid: GridLike = None, name: str = "your
     grid = as_grid(grid)
     log, pool = prepare(log, pool, grid)
     sources = "; ".join(dict.fromkeys(model.energy_source for model in pool))
-    regions = tuple(dict.fromkeys(choice.region for choice in pool.choices))
-    description = f"Marks are from the log. Energy: {sources}. {grid.describe(regions)}"
+    description = f"Marks are from the log. Energy: {sources}. {grid.describe(pool.region_names)}"
     return Study(name, log, pool, grid, "marks from the log, carbon modelled", description, None)
 
 

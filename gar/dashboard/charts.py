@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import matplotlib as mpl
@@ -13,7 +12,6 @@ from gar import plots, style
 from gar.dashboard.markup import MACROS, html
 from gar.dashboard.outcome import Outcome
 from gar.frontier import policy_curve, to_frame
-from gar.pool import ModelPool
 from gar.settings import POLICY_LABELS, GarSettings
 
 POINTS = 30
@@ -86,10 +84,7 @@ class FrontierChart(Chart):
             points = plots.model_points(outcome.workload)
             self._models = points.iloc[points["carbon_g"].reset_index(drop=True).groupby(model).idxmin()]
         if key != self._swept_for:
-            uncapped = ModelPool(
-                setup.pool, setup.pool.pue, [replace(r, max_share=1) for r in setup.pool.regions]
-            )
-            curve = policy_curve(outcome.trial.test.replace(pool=uncapped), swept, POINTS)
+            curve = policy_curve(outcome.trial.test.replace(pool=setup.pool.uncapped()), swept, POINTS)
             self._curve, self._swept_for = to_frame({POLICY_LABELS[rule]: curve}), key
         return self._curve, self._models
 

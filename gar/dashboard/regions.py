@@ -34,8 +34,7 @@ class RegionsPanel:
         reveal(self.traced, setup.traceable)
         self.traced.value = setup.traced
         allowed = set(map(zone_of, settings.regions or setup.regions))
-        caps = {zone_of(region.name): region.max_share for region in setup.pool.regions}
-        caps |= {zone_of(region): cap for region, cap in settings.region_caps.items()}
+        caps = setup.pool.caps(settings.region_caps)
         means = setup.study.grid.mean(tuple(setup.regions.values()))
         for (zone, name), mean in zip(setup.regions.items(), means, strict=True):
             row = self.rows.get(zone) or self.rows.setdefault(zone, self._row(zone))
@@ -68,6 +67,6 @@ class RegionsPanel:
         if percent == 0:
             raise GarError(f"To send nothing to {setup.regions[zone]}, untick it. A cap is above 0%.")
         caps = {name: cap for name, cap in setup.settings.region_caps.items() if zone_of(name) != zone}
-        if percent < 100 or any(zone_of(r.name) == zone and r.max_share < 1 for r in setup.pool.regions):
+        if percent < 100 or setup.pool.caps({}).get(zone, 1) < 1:
             caps[setup.regions[zone]] = percent / 100
         self.session.set(region_caps=caps)
