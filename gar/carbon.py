@@ -3,7 +3,7 @@
 import numpy as np
 
 from gar.estimators import CarbonEstimator
-from gar.log import CHARACTERS_PER_TOKEN
+from gar.log import CHARACTERS_PER_TOKEN, Log
 from gar.pool import ModelPool
 from gar.queries import Queries
 
@@ -30,6 +30,12 @@ class LinearCarbonEstimator(CarbonEstimator):
         return (
             energy if per_input_token is None else energy + per_input_token * input_tokens(queries)[:, None]
         )
+
+
+def with_modelled_energy(log: Log, pool: ModelPool) -> Log:
+    """The log with each answer's energy modelled from its tokens, where it was not measured."""
+    modelled = LinearCarbonEstimator().energy_wh(pool, log.queries, log.output_tokens)
+    return log.replace(energy_wh=np.where(np.isnan(log.energy_wh), modelled, log.energy_wh))
 
 
 def input_tokens(queries: Queries) -> np.ndarray:

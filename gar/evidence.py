@@ -46,7 +46,7 @@ class Recipe:
         if isinstance(accuracy, LogisticAccuracyEstimator):
             accuracy.calibrate_temperature(queries, log.correct)
         latency = None
-        if self.latency is not None and not np.isnan(log.latency_ms).all(axis=0).any():
+        if self.latency is not None and log.knows_latency:
             latency = self.latency(pool).fit(queries, log.latency_ms)
         length = SharedLengthEstimator(pool).fit(queries, log.output_tokens)
         return Forecaster(pool, accuracy, latency, LinearCarbonEstimator(), length, features)

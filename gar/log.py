@@ -37,6 +37,11 @@ class Log:
         """A mask of the queries that every model answered."""
         return ~np.isnan(self.correct).any(axis=1)
 
+    @property
+    def knows_latency(self) -> bool:
+        """Whether every model has some latency to learn from."""
+        return not np.isnan(self.latency_ms).all(axis=0).any()
+
     def replace(self, **changes: Any) -> Self:
         return replace(self, **changes)
 

@@ -1,11 +1,11 @@
 """Replay: a policy picks from the estimates, and is scored on what really happened."""
 
 from dataclasses import dataclass, fields, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
-from gar.carbon import LinearCarbonEstimator
+from gar.carbon import with_modelled_energy
 from gar.choices import Choices, Estimates
 from gar.dispatch import Dispatcher, Picks
 from gar.errors import GarError
@@ -14,9 +14,7 @@ from gar.forecast import Forecast
 from gar.log import Log
 from gar.policies import Policy
 from gar.pool import ModelPool
-
-if TYPE_CHECKING:
-    from gar.router import GARRouter
+from gar.router import GARRouter
 
 
 @dataclass(frozen=True)
@@ -126,7 +124,7 @@ class Workload:
         return f"Workload({len(self):,} requests, {len(self.choices)} choices)"
 
 
-def replay(router: "GARRouter", log: Log) -> Run:
+def replay(router: GARRouter, log: Log) -> Run:
     """Score a router on a log that it was not fitted on, in the log's order. The router is left as it was.
 
     Every query needs every model's mark and token count: `gar.standins.prepare` fills in what it can.
@@ -142,8 +140,7 @@ def replay(router: "GARRouter", log: Log) -> Run:
 
 
 def _with_energy(log: Log, pool: ModelPool) -> Log:
-    modelled = LinearCarbonEstimator().energy_wh(pool, log.queries, log.output_tokens)
-    log = log.replace(energy_wh=np.where(np.isnan(log.energy_wh), modelled, log.energy_wh))
+    log = with_modelled_energy(log, pool)
     if np.isnan(log.correct.sum() + log.energy_wh.sum()):
         raise GarError(
             f"{log.source} lacks some marks or token counts, so a pick might have no score. "

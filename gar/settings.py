@@ -96,7 +96,7 @@ class GarSettings(BaseModel):
 
     def unused(self, among: Iterable[str] | None = None) -> list[str]:
         """A sentence for each option (of all, or of those named) that is set, and that the policy ignores."""
-        idle = set().union(*POLICY_OPTIONS.values()) - set(POLICY_OPTIONS[self.policy])
+        idle = ignored_by(self.policy)
         return [
             f"{POLICY_LABELS[self.policy]} does not use {name}."
             for name, field in type(self).model_fields.items()
@@ -135,6 +135,11 @@ class GarSettings(BaseModel):
     @classmethod
     def load(cls, path: StrPath) -> Self:
         return cls.from_json(read_text(path, limit_mb=1), str(path))
+
+
+def ignored_by(policy: str) -> set[str]:
+    """The options that only other policies read."""
+    return set().union(*POLICY_OPTIONS.values()) - set(POLICY_OPTIONS[policy])
 
 
 def _spelt_out(options: dict[str, Any]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from gar.carbon import JOULES_PER_WH, LinearCarbonEstimator, input_tokens
+from gar.carbon import JOULES_PER_WH, input_tokens, with_modelled_energy
 from gar.errors import GarError
 from gar.features import parse
 from gar.grid import Grid
@@ -43,9 +43,7 @@ def prepare(log: Log, pool: ModelPool, grid: Grid, seed: int = 0) -> tuple[Log, 
                 f"{shift.idxmax()!r}. Results and any certificate hold for that mix only.",
             )
     log, pool = _with_measured_energy(log, pool)
-    log = _with_tokens(log)
-    modelled = LinearCarbonEstimator().energy_wh(pool, log.queries, log.output_tokens)
-    log = log.replace(energy_wh=np.where(np.isnan(log.energy_wh), modelled, log.energy_wh))
+    log = with_modelled_energy(_with_tokens(log), pool)
     log = _in_time_order(_with_latency(log, pool), pool, grid, seed)
     return log.replace(queries=parse(log.queries)), pool
 

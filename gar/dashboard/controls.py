@@ -9,7 +9,7 @@ import ipywidgets as w
 import numpy as np
 
 from gar.dashboard.markup import MACROS, box, card, html, reveal
-from gar.dashboard.outcome import Outcome, knows_latency
+from gar.dashboard.outcome import Outcome
 from gar.dashboard.session import Session
 from gar.settings import DEFAULT_KEEP, POLICY_LABELS, GarSettings
 
@@ -129,7 +129,7 @@ class Control:
         reveal(self.slider, value is not None)
         reveal(self.switch, bool(knob.switch) and (self.name, settings.policy) != ("window", "primal-dual"))
         self.switch.value = value is not None
-        self.switch.disabled = self.name == "latency_ms" and not knows_latency(outcome.setup.study)
+        self.switch.disabled = self.name == "latency_ms" and not outcome.setup.study.log.knows_latency
         if used and value is not None:
             self._place(value * knob.scale, knob.span(outcome) if callable(knob.span) else knob.span)
 

@@ -15,12 +15,11 @@ from gar.pool import ModelPool
 from gar.regions import zone_of
 from gar.replay import Run, Workload
 from gar.router import GARRouter
-from gar.settings import POLICY_OPTIONS, GarSettings
+from gar.settings import POLICY_OPTIONS, GarSettings, ignored_by
 from gar.studies import TRACED_ZONES, Study
 from gar.tuning import Tuned, build_router, recipe_for, tune
 
 DAYS = 365
-_OF_SOME_POLICY = set().union(*POLICY_OPTIONS.values())
 _bootstrap = lru_cache(4)(Bootstrap)  # drawing the resamples takes far longer than using them
 
 
@@ -37,7 +36,7 @@ class Setup:
         """Whether this setting has any effect, given the policy and the other settings."""
         policy = self.options.get("policy", "price")
         given = {key for key in POLICY_OPTIONS[policy] if self.options.get(key) is not None}
-        if name in _OF_SOME_POLICY and name not in POLICY_OPTIONS[policy]:
+        if name in ignored_by(policy):
             return False
         if name in ("keep", "accuracy", "confidence"):
             overruled = ("price" if policy == "price" else "tau") in given
@@ -84,7 +83,7 @@ class Setup:
             elif self.traced:
                 dropped.append("The models of this pool run in their own regions, with no limits on them.")
             moved = moved.setting(regions=None, region_caps={})
-        if self.settings.latency_ms is not None and not knows_latency(study):
+        if self.settings.latency_ms is not None and not study.log.knows_latency:
             moved = moved.setting(latency_ms=None)
             dropped.append("Latency is not known for every model, so the latency limit was lifted.")
         return moved, dropped
@@ -150,7 +149,3 @@ class Outcome:
             rows[name] = np.mean([run.carbon_g, run.energy_wh, cost], axis=1) * requests_a_day * DAYS / 1000
         rows["saved"] = rows["baseline"] - rows["router"]
         return pd.DataFrame.from_dict(rows, orient="index", columns=["carbon_kg", "energy_kwh", "cost"])
-
-
-def knows_latency(study: Study) -> bool:
-    return not np.isnan(study.log.latency_ms).all(axis=0).any()
