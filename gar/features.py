@@ -13,6 +13,7 @@ from scipy import sparse
 from gar.errors import GarError
 from gar.log import CHARACTERS_PER_TOKEN
 from gar.queries import Queries, QueriesLike
+from gar.spelling import in_any_case
 
 # Saved routers depend on how text becomes numbers: a change to `_read` needs a new format version.
 BUCKETS = 2**18
@@ -149,11 +150,8 @@ class TextFeatures:
         tags = np.exp(logits - logits.max(axis=1, keepdims=True))
         tags /= tags.sum(axis=1, keepdims=True)
         if queries.dataset is not None:
-            column = {tag.casefold(): i for i, tag in enumerate(self.tags_)}
-            column |= {tag: i for i, tag in enumerate(self.tags_)}
-            given = np.array(
-                [column.get(t, column.get(t.casefold(), -1)) if t else -1 for t in queries.dataset]
-            )
+            column = in_any_case({tag: i for i, tag in enumerate(self.tags_)})
+            given = np.array([column(tag, -1) if tag else -1 for tag in queries.dataset])
             tags = np.where(given[:, None] < 0, tags, given[:, None] == np.arange(len(self.tags_)))
         features = np.concatenate([tags, described], axis=1)
         return queries.replace(features=features, weighted=True, tag_columns=len(self.tags_))

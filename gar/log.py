@@ -9,6 +9,7 @@ import numpy as np
 from gar.errors import GarError, suggest
 from gar.pool import ModelPool
 from gar.queries import Queries
+from gar.spelling import in_any_case
 
 OUTCOMES = ("correct", "output_tokens", "latency_ms", "energy_wh")
 CHARACTERS_PER_TOKEN = 4  # the stand-in where tokens were not counted
@@ -47,8 +48,8 @@ class Log:
 
     def in_order_of(self, pool: ModelPool) -> Self:
         """The same log with a column for each model of the pool. The two must name the same models."""
-        spelling = {name.casefold(): name for name in pool.names} | {name: name for name in pool.names}
-        models = [spelling.get(name) or spelling.get(name.casefold(), name) for name in self.models]
+        spelling = in_any_case({name: name for name in pool.names})
+        models = [spelling(name, name) for name in self.models]
         for name in models:
             if name not in pool.names:
                 raise GarError(

@@ -14,6 +14,7 @@ from gar.choices import Estimates
 from gar.errors import GarError
 from gar.pacing import GuardedPacer, Pacer, WindowPacer, YearlyPacer
 from gar.settings import POLICY_OPTIONS, GarSettings
+from gar.spelling import in_any_case
 
 P = TypeVar("P", bound="Policy")
 
@@ -39,7 +40,7 @@ class Policy:
     wins_by: ClassVar[str] = "the least carbon"
     loses_by: ClassVar[str] = "emits more carbon"
     falls_back_to: ClassVar[str] = "the largest model"
-    not_shortlisted: ClassVar[str] = ""
+    not_shortlisted: ClassVar[str] = ""  # set it with `shortlist`, or `offer` may skip that step
 
     tau: float | None = None
     latency_ms: float | None = None
@@ -140,10 +141,8 @@ class Target(Policy):
     def floor(self, e: Estimates) -> np.ndarray | float | None:
         if e.dataset is None:
             return self.tau
-        tags, any_case = e.dataset.tolist(), {tag.casefold(): tau for tag, tau in self.floors.items()}
-        floors = {
-            t: self.floors.get(t, any_case.get((t or "").casefold(), self.tau or 0.0)) for t in set(tags)
-        }
+        tags, floor_of = e.dataset.tolist(), in_any_case(self.floors)
+        floors = {tag: floor_of(tag or "", self.tau or 0.0) for tag in set(tags)}
         return np.array([floors[tag] for tag in tags])[:, None]
 
 
