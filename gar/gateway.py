@@ -13,13 +13,13 @@ from dataclasses import dataclass, field
 from secrets import token_hex
 from typing import Any
 
-import gar
 from gar.accounts import AlreadyReported, UnknownRequest
 from gar.errors import GarError, require
 from gar.files import StrPath
 from gar.log import CHARACTERS_PER_TOKEN
 from gar.regions import zone_of
 from gar.router import GARRouter
+from gar.storage import load
 from gar.traffic import Traffic, query_of
 
 Deployment = Mapping[str, Any]
@@ -58,7 +58,7 @@ class Gateway:
         self._choices: dict[Place, int] = {}
         self._merits: dict[Place, tuple[float, float]] = {}
         try:
-            loaded = router if isinstance(router, GARRouter) else gar.load(router)
+            loaded = router if isinstance(router, GARRouter) else load(router)
         except GarError as error:
             if fallback is None:
                 raise

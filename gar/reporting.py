@@ -3,7 +3,7 @@
 from base64 import b64encode
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
@@ -11,9 +11,7 @@ from gar import formatting, style
 from gar.errors import require
 from gar.files import StrPath, write_atomically
 from gar.formatting import Column, escape
-
-if TYPE_CHECKING:
-    from gar.studies import Study
+from gar.studies import Study
 
 
 class Report:
@@ -23,7 +21,7 @@ class Report:
     02_policies.md, which `make reproduce` joins into the study's README.md. All text is plain, not Markdown.
     """
 
-    def __init__(self, study: "Study", notebook: str, title: str, out: StrPath | None = None) -> None:
+    def __init__(self, study: Study, notebook: str, title: str, out: StrPath | None = None) -> None:
         self.basis = f"{study.name}: {study.basis}"
         self.notebook, self.number = notebook, notebook.split("_")[0]
         self.out = Path(out) if out else None

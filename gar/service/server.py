@@ -8,11 +8,11 @@ from pathlib import Path
 
 import uvicorn
 
-import gar
 from gar.errors import GarError
 from gar.esg import SENDING_NOTICE, default_extractor
 from gar.service.app import create_app
 from gar.service.guard import is_loopback
+from gar.storage import load
 from gar.traffic import Traffic
 
 SHUTDOWN_S = 5
@@ -37,7 +37,7 @@ def run(
     with ExitStack() as stack:
         listener, traffic = stack.enter_context(_listen(host, port)), None
         if router is not None:
-            traffic = stack.enter_context(Traffic.of_file(gar.load(router), router, state, live_grid))
+            traffic = stack.enter_context(Traffic.of_file(load(router), router, state, live_grid))
         app = create_app(traffic, token, extractor)
         for line in _briefing(traffic, extractor):
             _logger.info("%s", line)

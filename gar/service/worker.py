@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from gar.esg import SENDING_NOTICE, Findings, extract, propose
+from gar.esg import SENDING_NOTICE, Findings, Proposal, extract, propose
 
 
-def proposal_for(findings: Findings, options: dict[str, Any]) -> Any:
+def proposal_for(findings: Findings, options: dict[str, Any]) -> Proposal:
     return propose(
         findings, **{name: options[name] for name in ("year", "baseline_g", "growth", "baseline_pue")}
     )
