@@ -1,5 +1,6 @@
 """Result tables as text: rounded, with their intervals, in Markdown, CSV and LaTeX."""
 
+import csv
 import html
 import re
 from collections.abc import Mapping
@@ -24,6 +25,7 @@ COLUMNS: dict[str, Column] = {
     "violations": ("Violations", ".1%"),
     "windows_over": ("Windows over budget", ".1%"),
 }
+_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
 _LATEX = {
     **{sign: "\\" + sign for sign in "&%$#_{}"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "–": "--"},
@@ -131,12 +133,15 @@ def to_csv(table: pd.DataFrame) -> str:
 
     def cell(value: Any) -> str:
         if isinstance(value, str):
-            return "'" + value if value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
+            return "'" + value if _FORMULA.match(value) else value
         if pd.isna(value):
             return ""
         return f"{float(f'{round(value, 12) + 0:.4g}'):.12g}" if isinstance(value, float) else str(value)
 
-    return table.astype(object).map(cell).rename(columns=cell).to_csv(index=False, lineterminator="\n")
+    text = table.astype(object).map(cell).rename(columns=cell)
+    # csv may leave a carriage return unquoted, and then what follows it would start a row.
+    quoting = csv.QUOTE_ALL if "\r" in "".join([*text.columns, *text.to_numpy().flat]) else csv.QUOTE_MINIMAL
+    return text.to_csv(index=False, lineterminator="\n", quoting=quoting)
 
 
 def _cell(value: Any, form: str) -> str:

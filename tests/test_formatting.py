@@ -1,3 +1,6 @@
+import csv
+import io
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -56,6 +59,12 @@ def test_zero_has_no_sign_and_a_gap_is_a_dash():
 def test_csv_rounds_and_never_holds_a_formula():
     table = pd.DataFrame({"=model": ["=1+1", "a,b"], "g": [-0.000123456, np.nan], "n": [123456, 2]})
     assert formatting.to_csv(table) == "'=model,g,n\n'=1+1,-0.0001235,123456\n\"a,b\",,2\n"
+
+
+def test_csv_holds_no_formula_behind_a_space_or_a_carriage_return():
+    written = formatting.to_csv(pd.DataFrame({"tag": [" =1+1", "a\r=1+1"], "n": [1, 2]}))
+    rows = list(csv.reader(io.StringIO(written, newline="")))
+    assert rows == [["tag", "n"], ["' =1+1", "1"], ["a\r=1+1", "2"]]
 
 
 def test_latex_escapes_commands_and_spells_out_greek():
