@@ -36,8 +36,8 @@ def _topics(text: str) -> tuple[float, ...]:
     )
 
 
-def rank_pages(texts: list[str], limit: int = PAGE_LIMIT) -> list[int]:
-    """The numbers of at most `limit` pages, in page order: the cover, then each topic's best in turn.
+def rank_pages(texts: list[str]) -> list[int]:
+    """The numbers of at most `PAGE_LIMIT` pages, in order: the cover, then each topic's best in turn.
 
     Spare places go to the pages that follow those, where a table may run on or be a picture.
 
@@ -50,4 +50,4 @@ def rank_pages(texts: list[str], limit: int = PAGE_LIMIT) -> list[int]:
     ]
     best = [number for turn in zip_longest(*queues) for number in turn if number]
     following = (number + 1 for number in best if number < len(texts))
-    return sorted(list(dict.fromkeys(chain([1], best, following)))[:limit])
+    return sorted(list(dict.fromkeys(chain([1], best, following)))[:PAGE_LIMIT])
