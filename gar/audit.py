@@ -8,7 +8,7 @@ from joblib import Parallel, delayed
 from scipy.stats import binomtest
 
 from gar.certify import Promise
-from gar.evidence import Recipe, Trial
+from gar.evidence import Evidence, Recipe, Trial
 from gar.settings import GarSettings
 from gar.studies import Study
 from gar.tuning import tune
@@ -40,9 +40,10 @@ def _once(study: Study, size: int, seed: int, settings: list[GarSettings]) -> li
     drawn, unseen = place < size, (place >= size) & (place < size + MAX_UNSEEN)
     recipe = Recipe() if any(s.latency_ms for s in settings) else Recipe(latency=None)
     trial = Trial.of(study.log[drawn], study.log[unseen], study.standard_pool, study.grid, recipe)
+    fitted = Evidence.held_out(trial.forecaster, trial.train.log, study.grid, trial.train.reference_wh)
     marks, rows = trial.test.log.correct, []
     for s in settings:
-        policy, certificate, _ = tune(trial.train, s)
+        policy, certificate, _ = tune(trial.train, s, fitted)
         for tags in (True, False):
             workload = trial.test.workload(s, tags)
             run = workload.replay(policy)

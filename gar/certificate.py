@@ -86,7 +86,7 @@ class Certificate:
         )
         return (
             f"{'Aimed at' if self.confidence == 0.5 else 'Certified'}: {aim}, {sure}, on traffic like these "
-            f"{self.queries:,} queries. Price {self.price:.3g}; cross-fitted accuracy {self.accuracy:.3f}."
+            f"{self.queries:,} queries. Price {self.price:.4g}; cross-fitted accuracy {self.accuracy:.3f}."
         )
 
 

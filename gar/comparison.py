@@ -22,7 +22,7 @@ from gar.metrics import summarise
 from gar.policies import Policy
 from gar.pool import ModelPool
 from gar.recommendation import Recommendation, model_verdicts, recommend
-from gar.settings import DEFAULT_KEEP, POLICY_LABELS, POLICY_OPTIONS, GarSettings
+from gar.settings import DEFAULT_KEEP, POLICY_LABELS, GarSettings, ignored_by
 from gar.standins import prepare
 from gar.tuning import GridLike, as_grid, as_settings, recipe_for, tune
 
@@ -172,8 +172,7 @@ def fit_command(inputs: Sequence[str], settings: GarSettings) -> str:
     >>> fit_command(["my runs.csv", "--pool", "pool.toml"], GarSettings(L=900))
     "gar fit 'my runs.csv' --pool pool.toml -o router.gar --policy price --keep 0.95 --latency-ms 900"
     """
-    own = set(POLICY_OPTIONS[settings.policy])
-    skipped = set().union(*POLICY_OPTIONS.values()) - own | {"disclosures"}
+    skipped = {*ignored_by(settings.policy), "disclosures"}
     stated: dict[str, str] = {"policy": settings.policy}
     if settings.policy == "price" and settings.accuracy is None and settings.price is None:
         stated["keep"] = str(settings.keep or DEFAULT_KEEP)

@@ -105,6 +105,22 @@ _every_field = attrgetter(*(field.name for field in fields(Queries)))
 QueriesLike = Queries | Query | str | Iterable[Query | str]
 
 
+def user_text(content: Any) -> Any:
+    """What the user wrote in a list of chat messages, or of one message's parts. Anything else is kept.
+
+    >>> user_text([{"role": "system", "content": "Be brief."}, {"role": "user", "content": [{"text": "Hi"}]}])
+    'Hi'
+    """
+    if not isinstance(content, list | np.ndarray):
+        return content
+    parts = (
+        part.get("content", part.get("text")) if isinstance(part, dict) else part
+        for part in content
+        if not isinstance(part, dict) or part.get("role") in (None, "user")
+    )
+    return "\n".join(str(user_text(part)) for part in parts if part is not None)
+
+
 def _features(name: str, cells: list[Any]) -> np.ndarray:
     try:
         matrix = np.array(cells, dtype=float)

@@ -25,7 +25,7 @@ MAX_WHOLE_MB = 500  # of what is parsed in one piece: a JSON document, a workboo
 MAX_ROWS = 5_000_000
 MAX_COLUMNS = 1000
 HEADER_WITHIN = 50  # rows
-SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".xlsx")
+SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".pq", ".xlsx", ".xlsm")
 
 TableSource: TypeAlias = StrPath | pd.DataFrame
 _BATCH = 5000

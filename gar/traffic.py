@@ -18,8 +18,7 @@ from gar.explanation import Explanation
 from gar.files import StrPath
 from gar.grid import BIDDING_ZONES, LiveGrid
 from gar.log import CHARACTERS_PER_TOKEN
-from gar.queries import Queries, Query
-from gar.readers.fields import user_text
+from gar.queries import Queries, Query, user_text
 from gar.router import GARRouter
 
 REVIEW_S = 1.0  # how often the certificate is held against the grid and the mix of tags

@@ -168,3 +168,11 @@ def test_a_query_with_no_prompt_is_refused_in_a_batch_as_it_is_alone():
     for queries in ([Query(dataset="chat")], ["a cat", Query(dataset="chat")]):
         with pytest.raises(GarError, match="prompt"):
             router.route_many(queries)
+
+
+def test_a_capped_region_is_still_used_on_a_cleaner_grid():
+    log, pool = make_log(300), make_pool().placed("DE", "FR")
+    router = gar.fit(log, pool, policy="budget", region_caps={"FR": 0.3})
+    cleaner = router.replace(grid=gar.grid.FixedGrid({"DE": 60, "FR": 6}))
+    assert 0.2 < (cleaner.route_many(log.queries)["region"] == "FR").mean() <= 0.31
+    assert router.replace(grid=router.grid).policy.tolls == router.policy.tolls

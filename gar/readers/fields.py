@@ -1,12 +1,12 @@
 """The columns of a log: the names that they go by, and the values that they may hold."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gar.columns import Column
+from gar.queries import user_text
 from gar.tables import Table
 
 # Each field's own name comes first.
@@ -46,22 +46,6 @@ def looks_like_scores(column: Column) -> bool:
     text = column.text().str.lower()
     text = text[text.str.contains(r"[^-]") & ~text.isin(["na", "n/a", "nan", "null", "none"])]
     return bool(len(text)) and (text.isin(_MARKS) | text.str.fullmatch(r"[-+0-9.,e %]+")).mean() > 0.5
-
-
-def user_text(content: Any) -> Any:
-    """What the user wrote in a list of chat messages, or of one message's parts. Anything else is kept.
-
-    >>> user_text([{"role": "system", "content": "Be brief."}, {"role": "user", "content": [{"text": "Hi"}]}])
-    'Hi'
-    """
-    if not isinstance(content, list | np.ndarray):
-        return content
-    parts = (
-        part.get("content", part.get("text")) if isinstance(part, dict) else part
-        for part in content
-        if not isinstance(part, dict) or part.get("role") in (None, "user")
-    )
-    return "\n".join(str(user_text(part)) for part in parts if part is not None)
 
 
 def values(column: Column, name: str) -> np.ndarray | pd.Series:

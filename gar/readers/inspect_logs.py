@@ -13,8 +13,9 @@ import pandas as pd
 from gar.columns import Column
 from gar.errors import GarError
 from gar.files import read_text
+from gar.queries import user_text
 from gar.readers.assembly import Part
-from gar.readers.fields import TEXTS, user_text, values
+from gar.readers.fields import TEXTS, values
 from gar.tables import MAX_MB, MAX_WHOLE_MB, NotThisTable, check_limit, parse_json, reading, shaped_as
 
 if sys.version_info >= (3, 14):

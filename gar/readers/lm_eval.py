@@ -13,8 +13,9 @@ from gar.columns import Column
 from gar.errors import GarError
 from gar.files import read_text
 from gar.log import CHARACTERS_PER_TOKEN
+from gar.queries import user_text
 from gar.readers.assembly import Part
-from gar.readers.fields import TEXTS, scores, user_text
+from gar.readers.fields import TEXTS, scores
 from gar.tables import MAX_WHOLE_MB, json_lines, parse_json, shaped_as
 
 # Marks from 0 to 1 for a single answer, in the order of preference.
