@@ -10,7 +10,7 @@ from warnings import warn
 import numpy as np
 
 from gar.carbon import LinearCarbonEstimator, input_tokens
-from gar.certificate import Certificate
+from gar.certificate import GRID_TOLERANCE, Certificate
 from gar.choices import Choices, Estimates
 from gar.dispatch import Dispatcher
 from gar.errors import GarError, suggest
@@ -188,7 +188,7 @@ class GARRouter:
             raise GarError(f"{unused[0]} Fit the router again, with a policy that does: gar.fit.")
         kind = type(self.policy)
         kept = {f.name: getattr(self.policy, f.name) for f in fields(kind) if f.name not in changed}
-        if changed.keys() & {"regions", "region_caps"}:
+        if changed.keys() & {"regions", "region_caps"} or self._outdates_tolls(grid):
             kept["tolls"] = None
         if kind is MostAccurate and "price" in changed:
             kind, kept = Price, {}
@@ -198,6 +198,13 @@ class GARRouter:
             grid=grid or self.grid, length_estimator=f.length, features=f.features,
             reference_wh=self.choices.reference_wh, certificate=self._certificate, notes=self.notes,
         )  # fmt: skip
+
+    def _outdates_tolls(self, grid: Grid | None) -> bool:
+        """Tolls on absolute carbon suit only a grid like their own. A live one has no settled mean yet."""
+        regions = self.choices.regions
+        if grid is None or self._certificate or not (isinstance(grid, FixedGrid) or grid.span(regions)):
+            return False
+        return not np.allclose(grid.mean(regions), self.grid.mean(regions), rtol=GRID_TOLERANCE)
 
     def save(self, path: StrPath) -> None:
         """Write the router to one file, which `gar.load` opens."""
