@@ -9,6 +9,7 @@ pairs of runs, in CPU time.
 import io
 import sys
 import time
+from collections.abc import Sequence
 from itertools import cycle, islice
 from pathlib import Path
 from statistics import median
@@ -40,7 +41,7 @@ def lengthened(path: Path, pages: int = 200) -> bytes:
     return content.getvalue()
 
 
-def main(paths: list[Path]) -> None:
+def main(paths: Sequence[Path] = (EXAMPLE,)) -> None:
     print(f"{'report':32} {'pages':>5} {'text s':>7} {'gar s':>7} {'ratio':>6}")
     for name, content in (
         (path.name, pdf) for path in paths for pdf in (path.read_bytes(), lengthened(path))

@@ -120,7 +120,7 @@ class RegionCaps:
 
     AIM, SLACK = 0.003, 0.009  # the share of traffic past a cap at which the toll rises, and the guard acts
     LEAN = 2.0  # by then, the logarithm of the toll has risen this much
-    DROP = 0.05  # for each request, while under a tenth of a cap is used: the toll is from another grid or mix
+    DROP = 0.05  # for each request, while under a tenth of a cap is used: the toll is out of date
     EASE = 0.1  # under the cap it falls by only this: room that is saved serves a cleaner season
 
     def __init__(self, caps: list[float], tolls: list[float] | None = None) -> None:
