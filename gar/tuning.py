@@ -65,8 +65,8 @@ def fit(
     evidence = Evidence.cross_fit(log, pool, grid, recipe, settings.seed, lambda k, _: tell(k, FOLDS + 2))
     forecaster = recipe.fit(log, pool)
     tell(FOLDS + 1, FOLDS + 2)
-    tuned = tune(evidence, settings, Evidence.held_out(forecaster, log, grid, evidence.reference_wh))
-    router = build_router(forecaster, evidence, settings, tuned)
+    fitted = Evidence.held_out(forecaster, log, grid, evidence.reference_wh) if _certifies(settings) else None
+    router = build_router(forecaster, evidence, settings, tune(evidence, settings, fitted))
     tell(FOLDS + 2, FOLDS + 2)
     return router
 
@@ -114,10 +114,9 @@ def tune(evidence: Evidence, settings: GarSettings, fitted: Evidence | None = No
 
 
 def _tune(evidence: Evidence, settings: GarSettings, fitted: Evidence | None) -> Tuned:
-    kind = POLICIES[settings.policy]
-    if kind is Price and settings.price is None:
+    if _certifies(settings):
         return _certified(evidence, settings, fitted)
-    workload = evidence.workload(settings)
+    kind, workload = POLICIES[settings.policy], evidence.workload(settings)
     if kind is Target:
         return _with_floors(evidence, workload, settings)
 
@@ -153,6 +152,10 @@ def carbon_cap(workload: Workload, policy: Policy, quantile: float) -> float:
 
 def _target(settings: GarSettings, accuracies: np.ndarray) -> float:
     return settings.accuracy or (settings.keep or DEFAULT_KEEP) * float(np.max(accuracies))
+
+
+def _certifies(settings: GarSettings) -> bool:
+    return POLICIES[settings.policy] is Price and settings.price is None
 
 
 def _certified(evidence: Evidence, settings: GarSettings, fitted: Evidence | None) -> Tuned:
