@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -20,7 +20,6 @@ from gar.studies import TRACED_ZONES, Study
 from gar.tuning import Tuned, build_router, recipe_for, tune
 
 DAYS = 365
-_bootstrap = lru_cache(4)(Bootstrap)  # drawing the resamples takes far longer than using them
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,7 +124,7 @@ class Outcome:
         """Accuracy, carbon and saving with their intervals, named as `metrics.summarise` names them."""
         run, base = self.run, self.baseline
         columns = np.column_stack([run.correct, run.carbon_g, base.correct, base.carbon_g])
-        accuracy, carbon, base_accuracy, base_carbon = _bootstrap(len(run)).means(columns).T
+        accuracy, carbon, base_accuracy, base_carbon = Bootstrap(len(run)).means(columns).T
         with np.errstate(invalid="ignore", divide="ignore"):  # a baseline can emit nothing
             saving = 1 - carbon / base_carbon
         return {
