@@ -1,0 +1,1 @@
+"""The ledger's database: SQLite for one machine, or PostgreSQL for several."""

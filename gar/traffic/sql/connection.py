@@ -1,0 +1,62 @@
+"""From what a user types for `--state` to a connection."""
+
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import URL, Engine, NullPool, create_engine, make_url
+from sqlalchemy.exc import ArgumentError
+
+from gar._utils import GarError, StrPath, require
+
+TIMEOUT_S = 2  # for PostgreSQL to answer, or to grant a lock
+_POSTGRES = {  # Without these, a database that vanishes would hold its caller for minutes.
+    "connect_timeout": TIMEOUT_S,
+    "tcp_user_timeout": 5000 * TIMEOUT_S,
+    "keepalives_idle": 5,
+    "keepalives_interval": 2,
+    "keepalives_count": 3,
+    "application_name": "gar",
+}
+
+
+def url_of(state: StrPath) -> URL:
+    """A ledger's URL. A plain path is an SQLite file.
+
+    >>> shown(url_of("postgres://gar:secret@db/books?password=secret"))
+    'postgresql://gar@db/books'
+    """
+    if "://" not in str(state):
+        return URL.create("sqlite", database=str(Path(state).expanduser().resolve()))
+    try:
+        url = make_url(str(state).strip())
+    except (ArgumentError, ValueError):
+        url = URL.create("")
+    kind = url.get_backend_name().lower()
+    if kind in ("postgres", "postgresql"):
+        return url.set(drivername="postgresql+psycopg")
+    if kind == "sqlite" and url.database and not url.host and url.database != ":memory:":
+        return url_of(url.database)
+    raise GarError(  # It may hold a password, so it is not repeated.
+        "The ledger's URL cannot be used. Write it as sqlite:///ledger.db or postgresql://USER@HOST/DATABASE."
+    )
+
+
+def path_of(url: URL) -> Path | None:
+    """The file of an SQLite ledger."""
+    return Path(url.database or "") if url.drivername == "sqlite" else None
+
+
+def shown(url: URL) -> str:
+    """For messages: with no password."""
+    bare = URL.create("postgresql", url.username, None, url.host, url.port, url.database)
+    return str(path_of(url) or bare.render_as_string())
+
+
+def engine_for(url: URL, **options: Any) -> Engine:
+    """It connects when it is first used."""
+    if path_of(url):
+        settings: dict[str, Any] = {"check_same_thread": False, "timeout": TIMEOUT_S}
+    else:
+        require("psycopg", "serve")
+        settings = {name: value for name, value in _POSTGRES.items() if name not in url.query}
+    return create_engine(url, connect_args=settings, poolclass=NullPool, hide_parameters=True, **options)
