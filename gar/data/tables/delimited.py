@@ -15,21 +15,27 @@ SEPARATORS = ",;\t|"
 
 
 def read_delimited(path: Path, known: Collection[str]) -> Table:
-    csv.field_size_limit(2**31 - 1)  # the default refuses long prompts
     with open_text(path) as file:
         count_rows(path, file, quoted=True)
         head = list(islice(file, HEADER_WITHIN))
-        heads = [list(csv.reader(head, delimiter=s, skipinitialspace=True)) for s in SEPARATORS]
-        found = [(header, way) for way, rows in enumerate(heads) for header in headers_in(rows, known)]
-        if not found:
-            raise no_header(path, heads, known)
-        header, way = min(found)
-        rows = _rows(path, chain(head, file), SEPARATORS[way])
-        table = table_below(str(path), rows, header.at, known, semicolons=SEPARATORS[way] == ";")
+        at, separator, _ = find_header(path, head, known)
+        rows = _rows(path, chain(head, file), separator)
+        table = table_below(str(path), rows, at, known, semicolons=separator == ";")
     if file.encoding != "cp1252":
         return table
     note = f"{path} is read as Windows-1252 text. If it is not in a Western language, save it as CSV UTF-8."
     return replace(table, notes=(*table.notes, note))
+
+
+def find_header(path: Path, head: list[str], known: Collection[str]) -> tuple[int, str, list[str]]:
+    """From a file's first lines: how many rows lie above the header, the separator, and the header."""
+    csv.field_size_limit(2**31 - 1)  # the default refuses long prompts
+    heads = [list(csv.reader(head, delimiter=s, skipinitialspace=True)) for s in SEPARATORS]
+    found = [(header, way) for way, rows in enumerate(heads) for header in headers_in(rows, known)]
+    if not found:
+        raise no_header(path, heads, known)
+    header, way = min(found)
+    return header.at, SEPARATORS[way], heads[way][header.at]
 
 
 def _rows(path: Path, lines: Iterable[str], separator: str) -> Iterator[list[str]]:
