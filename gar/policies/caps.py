@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gar.policies.bill import with_dollar_price
-from gar.policies.choices import Estimates
+from gar.policies.choices import Choices, Estimates
 from gar.policies.controllers import Controller
 from gar.policies.dispatch import NOISE, Rule
 
@@ -137,6 +137,9 @@ class RegionCaps(Controller):
         for tally in (self.counts, self.demand):
             tally[self.region[old]] -= 1
             tally[self.region[new]] += 1
+
+    def terms(self, choices: Choices) -> Any:
+        return [list(choices.places), self.caps]
 
 
 class LooseCaps(RegionCaps):

@@ -1,12 +1,12 @@
 """Controllers: each holds one constraint over a stream of requests, with a state of its own."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
 from math import exp, inf
 from typing import Any, ClassVar
 
-from gar.policies.choices import Estimates
+from gar.policies.choices import Choices, Estimates
 
 # Lambda is bounded, so that it comes back soon after an impossible spell. GAR-PD's moves by sums, and
 # GAR-Budget's by factors, so the second can come back from further.
@@ -23,7 +23,6 @@ class Controller:
 
     name: ClassVar[str]
     moving: ClassVar[tuple[str, ...]] = ()
-    replayable: ClassVar[bool] = False  # whether a ledger's requests and their carbon rebuild the state
     gives_way: ClassVar[bool] = False  # whether it comes last, where not all controllers can be satisfied
     later: Sequence["Controller"] = ()  # those that steer after this one; the dispatcher sets it
 
@@ -51,6 +50,15 @@ class Controller:
     def move(self, old: int, new: int) -> None:
         """A request that was charged to one choice has gone to another."""
 
+    def observe(self, carbon_g: float, requests: int) -> None:
+        """Traffic that the router did not steer, as in a trial. With no `requests`, it is a correction."""
+
+    def recall(self, days: Mapping[int, tuple[float, float]]) -> None:
+        """The requests and grams that a ledger holds for each UTC day since 1970, routed or not."""
+
+    def terms(self, choices: Choices) -> Any:
+        """What gives its state a meaning, as JSON. A refitted router goes on from it if these are the same."""
+
     def state(self) -> dict[str, Any]:
         return {key: copy(getattr(self, key)) for key in self.moving}
 
@@ -66,7 +74,6 @@ class Pacer(Controller, ABC):
 
     name = "pacer"
     moving: ClassVar[tuple[str, ...]] = ("price", "count", "spent", "recent", "recent_sum")
-    replayable = True
 
     def __init__(self, budget_g: float, window: int | None, price: float) -> None:
         self.budget_g, self.window, self.price = budget_g, window, price
@@ -90,6 +97,9 @@ class Pacer(Controller, ABC):
             self.recent[ticket % len(self.recent)] += extra
             self.recent_sum += extra
         self.update(extra, 0)
+
+    def terms(self, choices: Choices) -> Any:
+        return [self.budget_g, self.window]
 
     @abstractmethod
     def update(self, spend: float, requests: int) -> None:

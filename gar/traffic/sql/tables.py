@@ -48,5 +48,24 @@ calls = Table(
     Column("length_ratio", Double),
     Column("earlier_usd", Double),
     Column("earlier_baseline_usd", Double),
+    Column("carried", Text),  # the `Sums` of an opening balance, as JSON
     Column("revision", Integer, nullable=False),
+)
+
+# The model that a conversation is on, or the choice that gave a response, by a digest of its id.
+pins = Table(
+    "gar_pins",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("value", Text, nullable=False),
+    Column("time", Double, nullable=False, index=True),
+)
+
+# Three rows of JSON: the `version`; the `totals` of all calls, so that nobody has to add them up; and a
+# checkpoint of the `controllers`.
+books = Table(
+    "gar_books",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("value", Text, nullable=False),
 )
