@@ -11,6 +11,7 @@ from gar.data.duplicates import originals
 from gar.data.gaps import with_failures
 from gar.data.log import OF_ONE_RUN, OUTCOMES, Log
 from gar.data.pool import JOULES_PER_WH, ModelPool
+from gar.data.served import one_of_each, with_served_by
 
 DEFAULT_TOKENS = 256
 MIN_QUERIES = 10
@@ -49,7 +50,7 @@ def prepare(log: Log, pool: ModelPool, span: Span = None, seed: int = 0) -> tupl
                 f"The queries that are scored are another mix of datasets than the log, with far less of "
                 f"{shift.idxmax()!r}. Results and any certificate hold for that mix only.",
             )
-    log, pool = _with_measured_energy(log, pool)
+    log, pool = _with_measured_energy(with_served_by(log, pool), pool)
     log = _with_latency(_with_tokens(log).with_energy(pool), pool)
     pool, notes = with_billed_prices(log, pool)
     return _in_time_order(reduce(_noted, notes, log), span, seed), pool
@@ -76,7 +77,8 @@ def _one_row_for_each_prompt(log: Log) -> Log:
     # The mean of several waits has a thinner tail than one wait, and it is the tail that must be learnt.
     means["latency_ms"] = pd.DataFrame(log.latency_ms).groupby(group).first().to_numpy()
     note = f"{len(log) - len(first):,} queries repeat or reword an earlier prompt, and are averaged with it."
-    return _noted(log[first].replace(**means, **_first_answers(log, group)), note)
+    served_by = None if log.served_by is None else one_of_each(pd.Series(log.served_by), group)
+    return _noted(log[first].replace(**means, **_first_answers(log, group), served_by=served_by), note)
 
 
 def _first_answers(log: Log, group: np.ndarray) -> dict[str, np.ndarray]:

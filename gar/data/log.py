@@ -44,6 +44,7 @@ class Log:
     # Where a cell is the mean of several runs, those two are of one run. These are that run's, or else NaN.
     own_correct: np.ndarray | None = None
     own_tokens: np.ndarray | None = None
+    served_by: np.ndarray | None = None  # (queries,): the model that served each in the traffic, or None
 
     @property
     def complete(self) -> np.ndarray:
@@ -156,7 +157,8 @@ class Log:
         return len(self.queries)
 
     def __getitem__(self, rows: slice | np.ndarray) -> Self:
-        return self.replace(queries=self.queries[rows], **self._cells(rows))
+        served_by = None if self.served_by is None else self.served_by[rows]
+        return self.replace(queries=self.queries[rows], served_by=served_by, **self._cells(rows))
 
     def __repr__(self) -> str:
         return f"Log({len(self):,} queries, {self.complete.sum():,} answered by all of {list(self.models)})"

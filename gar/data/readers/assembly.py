@@ -11,11 +11,13 @@ import numpy as np
 import pandas as pd
 
 from gar._utils import GarError
+from gar.data.columns import BLANKS
 from gar.data.log import OUTCOMES, Log
 from gar.data.readers.fields import TEXTS
 from gar.data.readers.lengths import from_responses, refuse_hidden, with_lengths, with_reasoning
 from gar.data.readers.matching import TwoPrompts, firsts, models_of, queries_of
 from gar.data.readers.queries import as_queries
+from gar.data.served import one_of_each
 from gar.data.tables import check_limit
 
 MAX_MODELS = 200
@@ -111,6 +113,7 @@ def assemble(source: str, parts: Sequence[Part], lengths: Sequence[Path] = ()) -
         **_of_one_run(rows, cell, shape),
         cost_usd=billed,
         runs=runs,
+        served_by=_served_by(rows, query),
         notes=tuple(dict.fromkeys(notes)),
         unscored=_means(pd.Series(~scored), cell, answered.size).reshape(shape) if some_unscored else None,
     )
@@ -143,6 +146,14 @@ def _of_one_run(rows: pd.DataFrame, cell: np.ndarray, shape: tuple[int, int]) ->
         "own_correct": cells("correct", drawn & repeated),
         "own_tokens": cells("output_tokens", drawn & repeated),
     }
+
+
+def _served_by(rows: pd.DataFrame, query: np.ndarray) -> np.ndarray | None:
+    """One row of a query may state it for all."""
+    if "served_by" not in rows:
+        return None
+    names = rows["served_by"].fillna("").astype("str")
+    return one_of_each(names.mask(names.str.lower().isin(BLANKS)), query)
 
 
 def _on_zeros(outcomes: dict[str, np.ndarray], models: list[str]) -> list[str]:

@@ -21,6 +21,7 @@ NAMES = {
         "prompt", "question", "query", "input", "messages", "prompt_raw", "conversations",
     ),
     "dataset": ("dataset", "eval_name", "task", "benchmark"),
+    "served_by": ("served_by",),
     "input_tokens": (
         "input_tokens", "prompt_tokens", "prompt_token_count", "tokens_prompt", "prompt_eval_count",
     ),
@@ -53,7 +54,7 @@ NAMES = {
 }  # fmt: skip
 OUT_OF = ("max_score", "score_max", "out_of", "max_points")
 TEXTS = ("query_id", "model", "prompt", "dataset")
-OF_A_CALL = tuple(field for field in NAMES if field not in (*TEXTS, "timestamp", "deadline"))
+OF_A_CALL = tuple(field for field in NAMES if field not in (*TEXTS, "served_by", "timestamp", "deadline"))
 OF_AN_ANSWER = ("response_text", "confidence")  # only cascades read these, and they never stop a log
 
 _UNITS = {"s": 1e3, "sec": 1e3, "seconds": 1e3, "kwh": 1e3, "j": 1 / 3600, "joules": 1 / 3600}  # to ms or Wh
@@ -64,7 +65,7 @@ _FIELD_OF = {name: field for field, names in NAMES.items() for name in names}
 def values(column: Column, name: str) -> np.ndarray | pd.Series:
     """A column that goes by this name, checked and in its field's own unit."""
     field = _FIELD_OF[name]
-    if field in (*TEXTS, "response", "response_text", "reasoning_content"):
+    if field in (*TEXTS, "served_by", "response", "response_text", "reasoning_content"):
         return column.text()
     if field == "correct":
         return scores(column)

@@ -81,7 +81,7 @@ def _part(table: Table, title: str) -> Part:
     ) is not None:
         rows["effort"] = effort
     amounts = [field for field in OF_A_CALL if field != "confidence"] if correct else ["input_tokens"]
-    rows = with_limits(rows.assign(**read_fields(table, *amounts, "timestamp")), table)
+    rows = with_limits(rows.assign(**read_fields(table, *amounts, "timestamp", "served_by")), table)
     notes = list(table.notes)
     # Each sheet may number its queries anew, and some tools give prompt_id to a template.
     loose_ids = "prompt" in rows and bool(table.sheet or named_by[0] in ("prompt_id", "test_idx"))
