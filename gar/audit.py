@@ -8,6 +8,7 @@ from joblib import Parallel, delayed
 from scipy.stats import binomtest
 
 from gar.policies import Policy
+from gar.policies.dispatch import NOISE
 from gar.router import GarSettings
 from gar.router.fitting import Trial, choices_for, predictor_for
 from gar.studies import Study
@@ -21,7 +22,8 @@ def resample(
     """For each seed, a router fitted on `size` random queries as `gar.fit` would, and scored on others.
 
     There is a row for each seed and setting, for requests with and without their tags. `carbon` is a share
-    of always-largest. Under `joblib.parallel_config`, the seeds go to its workers or Dask cluster.
+    of always-largest, `saving` is against today, and `kept` is a share of the accuracy that `keep_of` names.
+    Under `joblib.parallel_config`, the seeds go to its workers or Dask cluster.
     """
     asked = [GarSettings.of(one) for one in settings]
     jobs = (delayed(_once)(study, size, seed, asked) for seed in seeds)
@@ -48,7 +50,8 @@ def _once(study: Study, size: int, seed: int, settings: list[GarSettings]) -> li
     for s, predictor in zip(settings, predictors, strict=True):
         trial = trials[predictor].serving(s.kind)
         router, test = trial.router(s), trial.test.workload(s)
-        accuracies, largest = test.log.correct.mean(axis=0), test.largest()
+        accuracies = test.reference(router.policy.keeps_today).mean(axis=0)
+        largest, today = test.largest(), test.today()
         for tags, backtest in ((True, test), (False, test.untagged())):
             run = backtest.replay(router.policy)
             rows.append(
@@ -58,10 +61,11 @@ def _once(study: Study, size: int, seed: int, settings: list[GarSettings]) -> li
                     "confidence": s.confidence,
                     "target": s.keep or s.accuracy,
                     "tags": tags,
-                    "missed": run.correct.mean() < router.policy.target(accuracies),
+                    "missed": run.correct.mean() < router.policy.target(accuracies) - NOISE,
                     "fell_back": router.certificate is not None and router.certificate.price is None,
                     "kept": run.correct.mean() / accuracies.max(),
                     "carbon": run.carbon_g.mean() / largest.carbon_g.mean(),
+                    "saving": 1 - run.carbon_g.mean() / today.carbon_g.mean(),
                 }
             )
     return rows

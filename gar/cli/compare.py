@@ -36,7 +36,7 @@ def compare(
     gar compare runs.csv --pool pool.toml --out report
     """
     if out:
-        check_output(out / REPORT, log, pool, settings, *grids or ())
+        check_output(out / REPORT, log, pool, settings, flags.get("baseline"), *grids or ())
     chosen = gar.GarSettings.of(settings, **options.given(flags))
     inputs = [log, "--pool", pool, *(word for file in grids or () for word in ("--grid", file))]
     inputs += ["--timezone", timezone] if timezone else []

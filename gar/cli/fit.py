@@ -30,13 +30,14 @@ def fit(
     """Fit a router on a log, and save it.
 
     By default, it emits the least carbon that keeps 95% of the best model's accuracy, with 95% confidence.
-    With --budget-g, it is as accurate as that budget allows. With --policy cascade, it may also cap an answer
-    and call a second model. The word none unsets a setting.
+    With --keep-of today, the promise is against what you run today. With --budget-g, it is as accurate as
+    that budget allows. With --policy cascade, it may also cap an answer and call a second model.
+    The word none unsets a setting.
 
     \b
     gar fit runs.csv --pool pool.toml -o router.gar --keep 0.97 --latency-ms 4000
     """
-    check_output(out, log, pool, settings, *grids or ())
+    check_output(out, log, pool, settings, flags.get("baseline"), *grids or ())
     chosen = gar.GarSettings.of(settings, **options.given(flags))
     with progress("Fitting") as tell:
         models, grid = gar.ModelPool.from_file(pool), read_grids(grids, timezone)
@@ -47,7 +48,7 @@ def fit(
         *router.notes,
         *router.pool.sources(),
         router.grid.describe(router.choices.regions),
-        certificate and task_table(certificate.tasks, certificate.certified_tasks),
+        certificate and task_table(certificate.tasks, certificate.certified_tasks, certificate.kept_of),
         certificate,
         router.policy.alone is not router.policy and CASCADES,
         f"Saved {router.policy.label} in {out}. Try: {shlex.join(['gar', 'route', str(out), 'a prompt'])}",

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from functools import wraps
+from os.path import exists
 from typing import Annotated, Any
 
 import typer
@@ -29,7 +30,8 @@ Timezone = Annotated[
 ]
 
 _LISTS = {"regions": "DE,FR", "region_caps": "FR=0.4,DE=0.8"}
-_METAVARS = {"policy": "NAME", "window": "N|none", "seed": "N", "baseline": "MODEL"} | _LISTS
+_METAVARS = {"policy": "NAME", "window": "N|none", "seed": "N", "keep_of": "best|today"} | _LISTS
+_METAVARS["baseline"] = "MODEL|SHARES|FILE"
 
 
 def with_setting_flags(command: Callable[..., None], wanted: bool) -> Callable[..., None]:
@@ -83,7 +85,9 @@ def given(flags: dict[str, Any]) -> dict[str, Any]:
     """
     options: dict[str, Any] = {}
     for name, value in flags.items():
-        if isinstance(value, str):
+        if name == "baseline" and value and "=" in value and not exists(value):
+            options[name] = _shares(value)
+        elif isinstance(value, str):
             options[name] = None if value.strip().lower() == "none" else value.strip()
         elif isinstance(value, bool):
             options[name] = value
@@ -99,6 +103,21 @@ def split(values: list[str], what: str = "regions") -> list[str]:
     if not items:  # an unset shell variable must not lift a limit
         raise GarError(f"A list of {what} is empty. Name at least one, or leave the flag out.")
     return items
+
+
+def _shares(text: str) -> dict[str, str]:
+    """
+    >>> _shares("a=70%, b = 30%")
+    {'a': '70', 'b': '30'}
+    """
+    pairs = [[part.strip() for part in item.rpartition("=")[::2]] for item in split_list(text)]
+    shares = {name: share.removesuffix("%").strip() for name, share in pairs if name}
+    if len(shares) < len(pairs) or len({share.endswith("%") for _, share in pairs}) > 1:
+        raise GarError(
+            f"--baseline is {text!r:.200}. Name each model once, with all shares written alike and a "
+            "decimal point: a=0.7,b=0.3 or a=70%,b=30%."
+        )
+    return shares
 
 
 def _cap(item: str) -> tuple[str, str]:

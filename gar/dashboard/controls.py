@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from math import ceil, floor, log10
-from typing import Any
+from typing import Any, Literal, get_args, get_origin
 
 import ipywidgets as w
 from pydantic.fields import FieldInfo
@@ -43,18 +43,24 @@ def _step(option: Option, low: float, high: float) -> float:
     return 1 if int in option.types else (high - low) / 100
 
 
+def _two_words(option: Option) -> tuple[Any, ...]:
+    words = tuple(word for kind in option.types if get_origin(kind) is Literal for word in get_args(kind))
+    return words if len(words) == 2 else ()
+
+
 class Flag:
-    """The tick box of a setting that is true or false."""
+    """The tick box of a setting that is true or false, or one of two words."""
 
     def __init__(self, session: Session, name: str, option: Option) -> None:
         self.name, self.option = name, option
+        self.values = _two_words(option) or (False, True)
         self.switch = w.Checkbox(description=option.label, tooltip=option.help, indent=False)
         self.view = box(f"gar-control gar-set-{name}", self.switch)
-        session.on(self.switch, lambda on: session.set(**{name: on}))
+        session.on(self.switch, lambda on: session.set(**{name: self.values[on]}))
 
     def show(self, outcome: Outcome) -> None:
         reveal(self.view, outcome.setup.uses(self.name))
-        self.switch.value = bool(getattr(outcome.settings, self.name, False))
+        self.switch.value = getattr(outcome.settings, self.name, None) == self.values[1]
 
 
 class Control:
@@ -157,7 +163,7 @@ class SettingsPanel:
                 old.view.close()
             if option.types & {int, float}:
                 self.controls[name] = Control(self.session, name, _completed(name, option, policy))
-            elif bool in option.types:
+            elif bool in option.types or _two_words(option):
                 self.controls[name] = Flag(self.session, name, option)
 
     def show(self, outcome: Outcome) -> None:

@@ -15,6 +15,7 @@ from gar.dashboard.uploads import Files, grid_of, log_of, pool_of, upload_button
 from gar.studies import STUDIES, Study, load_study, study_of
 
 OWN = "own"
+_SERVED = ""  # among the baselines: none is stated, so the log's served_by is today
 _READERS: dict[str, Callable[[Files], Any]] = {"log": log_of, "pool": pool_of, "grid": grid_of}
 
 
@@ -33,7 +34,7 @@ class DataPanel:
         }
         self.files, self.forget = html(), w.Button(description="Clear the uploads").add_class("gar-quiet")
         session.on(self.study, self._choose)
-        session.on(self.baseline, lambda name: session.set(baseline=name))
+        session.on(self.baseline, lambda name: session.set(baseline=name or None))
         session.on(self.forget, self._forget)
         buttons = box("gar-row", html(MACROS.hint("Or upload")), *self.uploads.values())
         self.view = card("Data", self.study, buttons, self.files, self.forget, self.baseline)
@@ -43,8 +44,13 @@ class DataPanel:
         own = [(self._studies[OWN].name, OWN)] if OWN in self._studies else []
         self.study.options = [*zip(STUDIES, STUDIES, strict=True), *own]
         self.study.value = next(key for key, known in self._studies.items() if known is study)
-        self.baseline.options = study.pool.names
-        self.baseline.value = outcome.router.choices.today.name
+        choices, stated = outcome.router.choices, outcome.settings.baseline
+        mixes = [(f"as served: {choices.served.in_words()}", _SERVED)] if choices.served else []
+        mixes += [(choices.today_name, stated)] if isinstance(stated, dict) else []
+        self.baseline.options = [*mixes, *zip(study.pool.names, study.pool.names, strict=True)]
+        self.baseline.value = (
+            stated if isinstance(stated, dict) else _SERVED if choices.mix.paired else choices.today.name
+        )
         self.files.value = MACROS.files(self._names)
         reveal(self.files, bool(self._names))
         reveal(self.forget, bool(self._names))

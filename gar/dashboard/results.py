@@ -74,9 +74,7 @@ class ResultsTab:
         prices = self._market_prices() if not typed else dict.fromkeys(zones, tariff)
         table = outcome.year(self.requests.value, prices)
         source = "market" if not typed else "own" if isfinite(tariff) else "unreadable"
-        self.year.value = MACROS.year(
-            table.to_dict("index"), outcome.baseline.choices.items[outcome.baseline.choice[0]], source
-        )
+        self.year.value = MACROS.year(table.to_dict("index"), source)
 
 
 def _number(text: str) -> float:

@@ -27,7 +27,7 @@ def with_served_by(log: Log, pool: ModelPool) -> Log:
     """With the pool's own names in `served_by`. Any other name stays as it is spelt."""
     if log.served_by is None:
         return log
-    names = {spelt: spelt and _name_in(pool, spelt) for spelt in set(log.served_by)}
+    names = {spelt: spelt and in_pool(pool, spelt) for spelt in set(log.served_by)}
     return log.replace(served_by=np.array([names[spelt] for spelt in log.served_by], dtype=object))
 
 
@@ -40,7 +40,8 @@ def outside(pool: ModelPool, requests: Mapping[str | None, float]) -> tuple[floa
     return others.total() / total, ", ".join(named) + more
 
 
-def _name_in(pool: ModelPool, spelt: str) -> str:
+def in_pool(pool: ModelPool, spelt: str) -> str:
+    """The pool's name for a model, or else its name as it is spelt."""
     if name := in_any_case({name: name for name in pool.names})(spelt, ""):
         return name
     from gar.data.gateways import name_in

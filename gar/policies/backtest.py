@@ -197,30 +197,53 @@ class Backtest:
 
         It stands for life without a router, so it does not wait.
         """
-        c, pool = self.choices, self.pool.placed(region or self.pool[model].region).uncapped()
-        log = self._asking(allowed_regions=None, allowed_models=None, deadline=None).log
-        alone = type(self)(log, Choices(pool, c.grid, c.reference_wh, c.pue), self.prediction)
-        return alone.score(np.full(len(self), pool.names.index(model)), limits)
+        pool = self.pool.placed(region or self.pool[model].region)
+        return self._unrouted(pool).score(np.full(len(self), pool.names.index(model)), limits)
+
+    def _unrouted(self, pool: ModelPool, **today: Any) -> Self:
+        c, log = self.choices, self._asking(allowed_regions=None, allowed_models=None, deadline=None).log
+        choices = Choices(pool.uncapped(), c.grid, c.reference_wh, c.pue, **today)
+        return type(self)(log, choices, self.prediction)
 
     def largest(self, limits: Rule | None = None) -> Result:
         """Always-largest, as `Choices.largest` defines it."""
         return self.always(self.choices.largest.name, self.choices.largest.region, limits)
 
     def today(self, limits: Rule | None = None) -> Result:
-        """What runs today, as `Choices.today` defines it."""
-        return self.always(self.choices.today.name, self.choices.today.region, limits)
+        """What runs today, as `Choices.mix` defines it.
 
-    def by_task(self, correct: np.ndarray) -> dict[str, list[float]]:
-        """For each dataset, its queries, the mean of these scores, and that of the log's best model."""
+        Where only shares are known, a query's score, carbon, energy and dollars are their means over the
+        models. Its model and latency are dealt by lot, since a mean of latencies would have no tail.
+        """
+        c, n = self.choices, len(self)
+        homes = {model.name: {"regions": model.regions} for model in c.today_models}
+        at_home = self._unrouted(self.pool.placed(c.today.region).with_models(homes), served=c.mix)
+        weights, lots = c.mix.weights(self.log), (np.random.default_rng(0).permutation(n) + 0.5) / n
+        run = at_home.score((weights.cumsum(axis=1) > lots[:, None]).argmax(axis=1), limits)
+        means: dict[str, Any] = {
+            name: np.where(weights > 0, weights * getattr(at_home, name), 0).sum(axis=1)
+            for name in ("correct", "carbon_g", "energy_wh", "cost_usd")
+        }
+        return replace(run, **means)
+
+    def reference(self, today: bool) -> np.ndarray:
+        """The scores that `keep` is a share of: one column of today's, or else one for each model."""
+        scores = self.log.correct
+        return (self.choices.mix.weights(self.log) * scores).sum(axis=1, keepdims=True) if today else scores
+
+    def by_task(self, correct: np.ndarray, today: bool = False) -> dict[str, list[float]]:
+        """For each dataset, its queries, the mean of these scores, and that of the best model, or `today`."""
         tags, task = np.unique(self.dataset.astype(str), return_inverse=True)
-        best, sizes = self.log.correct[:, self.log.correct.mean(axis=0).argmax()], np.bincount(task)
+        scores = self.reference(today)
+        best, sizes = scores[:, scores.mean(axis=0).argmax()], np.bincount(task)
         rows = np.column_stack([sizes, np.bincount(task, correct) / sizes, np.bincount(task, best) / sizes])
         return dict(zip(tags.tolist(), rows.tolist(), strict=True))
 
     def workload(self, settings: Any = None, pool: ModelPool | None = None) -> Self:
         """The same queries, with the regions, caps and PUE of some `GarSettings`, or with another pool."""
         c, siting = self.choices, {} if settings is None else settings.siting
-        return replace(self, choices=Choices(pool or c.pool, c.grid, c.reference_wh, **siting), beliefs={})
+        choices = Choices(pool or c.pool, c.grid, c.reference_wh, served=c.served, **siting)
+        return replace(self, choices=choices, beliefs={})
 
     def believing(self, **estimates: Any) -> Self:
         """The same outcomes, with other estimates: for ablations and stress tests."""

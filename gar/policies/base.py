@@ -25,6 +25,7 @@ from gar.policies.options import (
     Accuracy,
     Floor,
     Keep,
+    KeepOf,
     LatencyLimit,
     MaxCost,
     Option,
@@ -35,7 +36,7 @@ from gar.policies.result import Result
 from gar.policies.safeguards import Doubt
 from gar.policies.screen import Screen
 
-TUNED_FOR = ("keep", "accuracy", "confidence", "per_task")  # the options that only `fit` reads
+TUNED_FOR = ("keep", "keep_of", "accuracy", "confidence", "per_task")  # the options that only `fit` reads
 UNSERVED = "no model can take this request"
 
 
@@ -69,6 +70,7 @@ class Policy:
     not_shortlisted: ClassVar[str] = "not on the policy's shortlist"
 
     keep: Keep = None
+    keep_of: KeepOf = "best"
     accuracy: Accuracy = None
     tau: Floor = None
     latency_ms: LatencyLimit = None
@@ -128,7 +130,7 @@ class Policy:
         """A copy with all that was left unset chosen on the backtest. Here, that is the floor."""
         if self.tau is not None or "keep" not in self.options():
             return self
-        search = search_floor(backtest, self, self.target(backtest.log.correct.mean(axis=0)))
+        search = search_floor(backtest, self, self.target(backtest.reference(self.keeps_today).mean(axis=0)))
         how = "reaches" if search.reached else f"gives {search.accuracy:.3f}. No floor reaches"
         note = f"tau = {search.tau:.3f} {how} an accuracy of {search.aim:.3f} on the log."
         return self.replace(tau=search.tau).noting(note)
@@ -140,8 +142,13 @@ class Policy:
     def over(self, knob: str, values: Any) -> dict[float, Self]:
         return {float(value): self.replace(**{knob: float(value)}) for value in values}
 
+    @property
+    def keeps_today(self) -> bool:
+        """Whether its target is a share of today's accuracy."""
+        return self.keep_of == "today" and self.accuracy is None
+
     def target(self, accuracies: np.ndarray) -> float:
-        """The accuracy to reach, given each model's."""
+        """The accuracy to reach, given that of each column of `Backtest.reference`."""
         return self.accuracy or (self.keep or DEFAULT_KEEP) * float(np.max(accuracies))
 
     def noting(self, note: str) -> Self:
@@ -266,7 +273,8 @@ class Policy:
             "region_caps": choices.caps,
             "latency_ms": self.latency_ms and [self.latency_ms, self.gamma_l, *choices.network_ms.tolist()],
             "tau": self.tau,
-            "max_cost": self.max_cost and [self.max_cost, choices.today.name],
+            "max_cost": self.max_cost and [self.max_cost, choices.mix.identity],
+            **({"baseline": choices.mix.identity} if self.keeps_today else {}),
             "price": None if certified else self.price,
             "grid": [] if self.screen() else grid,  # with safeguards, the grid has no say in accuracy
             **{name: repr(getattr(self, name)) for name in sorted(own)},
@@ -293,8 +301,8 @@ class Policy:
             return f"{self.label} does not use {option}."
         if option in TUNED_FOR and getattr(self, self.reaches_target_by) is not None:
             return f"{self.reaches_target_by} is given, so {option} is not used."
-        if option == "keep" and self.accuracy is not None:
-            return "accuracy is given, so keep is not used."
+        if option in ("keep", "keep_of") and self.accuracy is not None:
+            return f"accuracy is given, so {option} is not used."
         if option == "gamma_l" and self.latency_ms is None:
             return "There is no latency limit, so gamma_l is not used."
         return None

@@ -17,7 +17,7 @@ LEAST, MOST = 1e-4, 1e6  # the price of dollars, in gain for the bill of a mean 
 
 
 class BillGuard(Controller):
-    """Each request earns `max_cost` times what today's model would be billed, and pays for its pick.
+    """Each request earns `max_cost` times what today would be billed, and pays for its pick.
 
     A choice that may cost more than the request earns is barred, unless earlier requests have saved the rest.
     """
@@ -80,8 +80,7 @@ def bill_in_words(run: Any, today: Any, max_cost: float | None = None) -> str:
 
 def overruns(e: Estimates, policy: Any) -> np.ndarray:
     """The `overrun` of each query and choice."""
-    other = np.array([item.name != e.choices.today.name for item in e.choices.items])
-    return np.asarray(overrun(policy, e.billed_usd, e.today_usd[:, None], other))
+    return np.asarray(overrun(policy, e.billed_usd, e.today_usd[:, None], e.choices.not_today))
 
 
 def overrun(policy: Any, usd: Any, today_usd: Any, other: Any) -> Any:

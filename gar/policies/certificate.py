@@ -33,6 +33,8 @@ class Certificate:
     best_model: str
     best_accuracy: float
     keep: float | None = None  # if the target is this share of the best model's accuracy, whatever that is
+    today: str | None = None  # what runs today, if `keep` is a share of that one's accuracy instead
+    stays: bool = False  # whether today is one model on offer, which keeps such a promise with no proof
     more_queries: int | None = None  # where nothing was certified: about how many more would do, if any
     limited_by_bill: bool = False  # there too: whether `max_cost` keeps the best model from some requests
     task_mix: dict[str, float] = field(default_factory=dict)
@@ -44,6 +46,16 @@ class Certificate:
     @property
     def holds(self) -> bool:
         return self.price is not None and self.void is None
+
+    @property
+    def kept_of(self) -> str:
+        """Whose accuracy `keep` is a share of."""
+        return "the best model's" if self.today is None else "today's"
+
+    @property
+    def kept_accuracy(self) -> float:
+        """That accuracy, on the log."""
+        return self.best_accuracy if self.today is None else self.target / (self.keep or 1)
 
     def under(self, now: dict[str, Any]) -> Self:
         """The same certificate, marked void if these are not the conditions that it was shown under."""
@@ -81,17 +93,21 @@ class Certificate:
         if self.more_queries is not None:
             return f"About {self.more_queries:,} more queries like these would do, or a lower target."
         noise = 2 * np.sqrt(self.accuracy * (1 - self.accuracy) / self.queries)
-        if self.target - self.accuracy < noise and self.keep != 1:  # no log can show that nothing is lost
+        ties = self.keep == 1 and (self.today is None or self.stays)  # no log can show that nothing is lost
+        if self.target - self.accuracy < noise and not ties:
             return "The log is too short to tell whether the target can be reached: add queries, or lower it."
         return "More queries are unlikely to help: lower the target, or loosen the limits."
 
     def __str__(self) -> str:
-        least = f"{self.target:.3f}" if self.keep is None else f"{self.keep * 100:g}% of the best model's"
-        aim = f"accuracy of at least {least} ({self.best_model} scores {self.best_accuracy:.3f} on the log)"
+        least = f"{self.target:.3f}" if self.keep is None else f"{self.keep * 100:g}% of {self.kept_of}"
+        who = self.best_model if self.today is None else f"today is {self.today}, which"
+        aim = f"accuracy of at least {least} ({who} scores {self.kept_accuracy:.3f} on the log)"
         if self.price is None:
+            stays = self.stays and not self.limited_by_bill
+            where = "stay on today's model, if it" if stays else "go to the most accurate model that"
             return (
                 f"Not certified: {self.queries:,} queries cannot show {aim} with {self.confidence:.0%} "
-                f"confidence. Requests go to the most accurate model that meets the limits. {self.remedy}"
+                f"confidence. Requests {where} meets the limits. {self.remedy}"
             )
         if self.void:
             return f"The certificate is void: {self.void}. Fit the router again to renew it."
@@ -137,8 +153,8 @@ def lower_bound(mean: np.ndarray, square: np.ndarray, n: float, confidence: floa
 class PairedTest:
     """The test of one target: paired differences, the pick's score less what is owed on that query.
 
-    With `keep`, what is owed is that share of a model's score. The log cannot say for sure which model is
-    best, so the test must pass against every one. A test that needs all to pass needs no correction.
+    With `keep`, what is owed is that share of a column of `scores`: today's, or a model's. The log cannot say
+    for sure which model is best, so the test must pass against every one. That needs no correction.
     """
 
     def __init__(

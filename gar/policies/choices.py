@@ -17,6 +17,7 @@ from gar.data.efforts import is_among
 from gar.estimators.predictor import Prediction
 from gar.grid import Grid
 from gar.grid.waiting import plan, present
+from gar.policies.today import Mix
 
 
 @dataclass(slots=True)
@@ -101,9 +102,8 @@ class Estimates:
 
     @property
     def today_usd(self) -> np.ndarray:
-        """The same for today's model, with an entry for each query."""
-        pool = self.choices.pool
-        usd = pool.cost_usd(self.input_tokens, self.tokens)[:, pool.names.index(self.choices.today.name)]
+        """The same for today, with an entry for each query."""
+        usd = self.choices.today_usd(self.choices.pool.cost_usd(self.input_tokens, self.tokens))
         return usd * 0 if self.follows else usd
 
     def to_send(self, row: int, cap: float) -> int | None:
@@ -150,6 +150,9 @@ class Choices:
     `reference_wh` is the mean energy of the hungriest model. A price is relative to that much energy at
     a mean intensity, so scaling the grid or the PUE changes no pick. That intensity is of the cleanest
     region that a model may use, for the model whose cleanest is the dirtiest.
+
+    Savings and the bill are counted against today's `mix`. That is the `baseline`, which is a model or
+    shares; else what a log says was `served`; else always-largest.
     """
 
     def __init__(
@@ -160,10 +163,11 @@ class Choices:
         pue: float | None = None,
         regions: Sequence[str] | None = None,
         region_caps: Mapping[str, float] | None = None,
-        baseline: str | None = None,
+        baseline: str | Mapping[str, float] | None = None,
+        served: Mix | None = None,
     ) -> None:
         self.pool, self.grid, self.reference_wh, self.pue = pool, grid, reference_wh, pue or pool.pue
-        self.baseline = baseline and pool[baseline].name
+        self.served, self._stated = served, Mix.of(baseline, pool) if baseline else served
         hosted = {place_of(choice.region): choice.region for choice in reversed(pool.choices)}
         for name in (*(regions or ()), *(region_caps or ())):
             if not any(covers(name, region) for region in pool.region_names):
@@ -211,22 +215,67 @@ class Choices:
         return choice
 
     @cached_property
+    def mix(self) -> Mix:
+        return self._stated or Mix({self.largest.name: 1.0})
+
+    @cached_property
+    def today_models(self) -> tuple[ModelMetadata, ...]:
+        """Those of the `mix`, each in its first region."""
+        homes = {choice.name: choice for choice in reversed(self.pool.choices)}
+        return tuple(homes[name] for name in self._stated.shares) if self._stated else (self.largest,)
+
+    @property
     def today(self) -> ModelMetadata:
-        """What savings and the bill are counted against: the `baseline` at home, or else always-largest."""
-        return next((choice for choice in self.pool.choices if choice.name == self.baseline), self.largest)
+        """The one with the largest share."""
+        return self.today_models[0]
+
+    @cached_property
+    def today_shares(self) -> np.ndarray:
+        """The share of today's requests, for each model of the pool."""
+        return np.array([self.mix.shares.get(name, 0.0) for name in self.pool.names])
+
+    @property
+    def today_name(self) -> str:
+        return self.mix.in_words()
+
+    @property
+    def today_placed(self) -> str:
+        return self.mix.in_words({one.name: f"{one.name} in {one.region}" for one in self.today_models})
+
+    def is_today(self, name: str) -> bool:
+        """Whether this one model is all of today."""
+        return len(self.today_models) == 1 and name == self.today.name
+
+    @cached_property
+    def not_today(self) -> np.ndarray:
+        """A mask of the choices whose model is not all of today."""
+        return np.array([not self.is_today(item.name) for item in self.items])
+
+    @cached_property
+    def _today(self) -> tuple[np.ndarray, tuple[str, ...], np.ndarray, np.ndarray]:
+        """The columns and regions of today's models, and the weights on their Wh (as kWh) and bills."""
+        mix, models = self.mix, self.today_models
+        kwh = [(mix.energy or mix.shares)[one.name] * self.pue_in(one.region) / 1000 for one in models]
+        usd = [(mix.usd or mix.shares)[one.name] for one in models]
+        columns = [self.pool.names.index(one.name) for one in models]
+        return np.array(columns), tuple(one.region for one in models), np.array(kwh), np.array(usd)
+
+    def today_usd(self, usd_by_model: np.ndarray) -> np.ndarray:
+        """What today is expected to bill for each query, given what each model of the pool would."""
+        columns, _, _, weights = self._today
+        return np.asarray(usd_by_model.take(columns, axis=1).dot(weights))
 
     def today_g(self, prediction: Prediction, queries: Queries) -> np.ndarray:
-        """What today's model is expected to emit for each query. It does not wait."""
-        today = self.today
-        energy_wh = prediction.energy_wh[:, self.pool.names.index(today.name)]
+        """What today is expected to emit for each query. It does not wait."""
+        columns, regions, kwh, _ = self._today
         if queries.deadline is None:
-            intensity = self.grid.at(today.regions, queries.timestamp)
+            intensity = self.grid.at(regions, queries.timestamp)
         else:
-            intensity = present(self.grid, today.regions, queries)[1]
-        return energy_wh * (intensity[:, 0] * (self.pue_in(today.region) / 1000))
+            intensity = present(self.grid, regions, queries)[1]
+        return np.add.reduce(prediction.energy_wh.take(columns, axis=1) * (intensity * kwh), axis=1)
 
     def check_prices(self, policy: Any) -> None:
-        used = {self.today.name, *(item.name for item in self.items)}
+        used = {*self.mix.shares, *(item.name for item in self.items)}
         if policy.max_cost is not None and (unpriced := [n for n in self.pool.unpriced if n in used]):
             raise GarError(f"The limit on the bill cannot be checked. {no_price(unpriced)}")
 

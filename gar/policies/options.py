@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import MISSING, dataclass, fields, replace
 from functools import cache
-from typing import Annotated, Any, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 
 import numpy as np
 from pydantic import Field
@@ -11,6 +11,7 @@ from pydantic import Field
 from gar.policies.backtest import Backtest
 
 DEFAULT_KEEP = 0.95
+MOST_KEEP = 2  # of today's accuracy: more is taken for a percentage
 
 LEARNT = "learnt"  # as in Annotated[float, LEARNT]: a field that `fit` sets, and that is no setting
 
@@ -48,9 +49,10 @@ class Option:
 def options_of(kind: Any) -> dict[str, Option]:
     """The fields of a policy's class that a user sets. One that is declared again keeps its `Option`."""
     hints, options = [get_type_hints(base, include_extras=True) for base in kind.__mro__], {}
+    ignored = (*kind.ignores, "keep_of") if "keep" in kind.ignores else kind.ignores
     for field in fields(kind):
         declared = [hint[field.name] for hint in hints if field.name in hint]
-        if field.name in kind.ignores or LEARNT in getattr(declared[0], "__metadata__", ()):
+        if field.name in ignored or LEARNT in getattr(declared[0], "__metadata__", ()):
             continue
         described = ((hint, o) for hint in declared for o in get_args(hint) if isinstance(o, Option))
         plain = Option(field.name.replace("_", " ").capitalize(), shown=f"{field.name} {{}}")
@@ -85,14 +87,18 @@ def margin(on: str) -> Option:
 # The options that several policies share.
 Keep = Annotated[
     float | None,
-    Field(gt=0, le=1),
+    Field(gt=0),  # how high it may be depends on `keep_of`
     share(
         "Accuracy target (% of the best model's)",
-        f"Target, as a share of the best model's accuracy. With no other target, {DEFAULT_KEEP}.",
+        f"Target, as a share of the best model's accuracy or today's. With no other target, {DEFAULT_KEEP}.",
         slider=(0.5, 1),
         step=0.005,
         start=lambda _: DEFAULT_KEEP,
     ),
+]
+KeepOf = Annotated[
+    Literal["best", "today"],
+    Option("Make that a share of today's accuracy", "Whose accuracy keep is a share of: best or today."),
 ]
 Accuracy = Annotated[
     float | None,

@@ -106,9 +106,8 @@ class Target(Policy, name="target", label="GAR-Target"):
     def fit(self, backtest: Backtest) -> Self:
         if self.floors is not None:
             return self
-        target = self.target(
-            np.array([macro_accuracy(one, backtest.dataset) for one in backtest.log.correct.T])
-        )
+        scores = backtest.reference(self.keeps_today)
+        target = self.target(np.array([macro_accuracy(one, backtest.dataset) for one in scores.T]))
         searches, pooled = search_floors(backtest, self.replace(floors={}), target)
         policy = self.replace(floors={tag: search.tau for tag, search in searches.items()}, tau=pooled.tau)
         if pooled.reached:

@@ -63,7 +63,9 @@ class Price(Policy, name="price", label="GAR-Price"):
             shown="price {}",
         ),
     ] = None
-    accuracies: Annotated[list[float] | None, LEARNT] = None  # each model's, if no price could be certified
+    accuracies: Annotated[list[float] | None, LEARNT] = (
+        None  # to rank the models by, if no price is certified
+    )
     safeguards: Annotated[Safeguards | None, LEARNT] = None  # those of a certified price
 
     def gain(self, e: Estimates) -> np.ndarray:
@@ -94,13 +96,17 @@ class Price(Policy, name="price", label="GAR-Price"):
             safeguards = replace(safeguards, task_prices=prices)
             certificate = certify(self.replace(safeguards=safeguards), backtest, most)
         if certificate.price is None:
-            best = backtest.correct.mean(axis=0).argmax()
+            best = (
+                ~backtest.choices.not_today if certificate.stays else backtest.correct.mean(axis=0)
+            ).argmax()
             if self.max_cost and overruns(backtest.estimates, self).mean(axis=0)[best] > 0:
                 # The best model cannot have every request, so it gets those that gain most by it.
                 certificate = replace(certificate, more_queries=None, limited_by_bill=True)
                 return self.replace(certificate=certificate, price=TESTED[0], safeguards=None)
-            accuracies = backtest.log.correct.mean(axis=0).tolist()
-            return self.replace(certificate=certificate, accuracies=accuracies, safeguards=None)
+            accuracies = backtest.log.correct.mean(axis=0)
+            if certificate.stays:  # a more accurate model would cost carbon that the promise does not ask for
+                accuracies[backtest.choices.model[best]] += 1
+            return self.replace(certificate=certificate, accuracies=accuracies.tolist(), safeguards=None)
         policy = self.replace(price=certificate.price, accuracies=None, safeguards=safeguards)
         policy = policy.owing(certificate, backtest)
         if self.per_task and not safeguards.task_prices:
@@ -116,9 +122,8 @@ class Price(Policy, name="price", label="GAR-Price"):
             if planner := self.planner(case.choices, case.judge):
                 planner.open(e)
             runs.append((case, e.final_p, case.replay(policy)))
-        return self.replace(
-            certificate=certificate, safeguards=self.safeguards.owing(certificate.target, runs)
-        )
+        safeguards = self.safeguards.owing(certificate.target, runs, self.keeps_today)
+        return self.replace(certificate=certificate, safeguards=safeguards)
 
     def sweep(self, backtest: Backtest, points: int) -> dict[float, Self]:
         """Without what holds one target, which would stop the frontier there."""
@@ -133,7 +138,8 @@ class Price(Policy, name="price", label="GAR-Price"):
             return super().in_force
         limits: Any = {name: getattr(self, name) for name in _LIMITS}
         price = 1.0 if self.max_cost is None else TESTED[0]  # next best, if the bill bars it: by accuracy
-        return _MostAccurate(of=self, price=price, shadow_prices=self.shadow_prices, **limits)
+        kind = _AsToday if self.certificate and self.certificate.stays else _MostAccurate
+        return kind(of=self, price=price, shadow_prices=self.shadow_prices, **limits)
 
     def setting(self) -> str:
         failed = self.certificate is not None and self.certificate.price is None
@@ -161,3 +167,10 @@ class _MostAccurate(Price, listed=False):
 
     def controllers(self, choices: Any) -> Any:
         return self.of.controllers(choices)
+
+
+class _AsToday(_MostAccurate, listed=False):
+    """The same, where the promise is against one model that runs today. That one comes first."""
+
+    wins_by = "today's accuracy, or else the best on the log (no price could be certified)"
+    not_shortlisted = "not today's model"

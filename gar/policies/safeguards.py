@@ -18,6 +18,7 @@ from gar.policies.result import Result
 
 FLAGGED = 0.008  # the share of requests like the log's that are taken for unlike it
 UNUSUAL = 0.25  # the share of the log that counts as its unusual end
+RIDGE = 1e-4  # differences between predicted accuracies of less than about its root are taken for noise
 
 
 class Doubt(IntEnum):
@@ -55,6 +56,7 @@ class Safeguards:
     task_prices: dict[str, float] = field(default_factory=dict)  # a task's highest price; 0 if it has none
     owed: list[float] | None = None  # a pick owes [0] times the best model's predicted accuracy, plus [1]
     best: int = 0  # that model
+    today: list[float] | None = None  # if these weights on all models' stand for today's, in that one's place
     inputs: list[float] | None = None  # the tokens of the log's median prompt, and of its longest
 
     @classmethod
@@ -77,20 +79,28 @@ class Safeguards:
         grams = list(map(float, grams))
         return cls(grams, float(unit_g), by_zone, ranks, unusual, unlike, tags, inputs=inputs)
 
-    def owing(self, target: float, runs: Iterable[tuple[Backtest, np.ndarray, Result]]) -> Self:
+    def owing(
+        self, target: float, runs: Iterable[tuple[Backtest, np.ndarray, Result]], today: bool = False
+    ) -> Self:
         """With the predicted accuracy that matches the target, by these runs of the certified price.
 
         Each comes with its backtest, and the `final_p` of its estimates.
         """
-        offsets = []
+        offsets, weights = [], None
         for backtest, final_p, run in runs:
             accuracies = backtest.log.correct.mean(axis=0)
             best, share = int(accuracies.argmax()), target / accuracies.max().clip(1e-9)
             picked, most = final_p[np.arange(len(run)), run.called[:, 0]], backtest.prediction.p[:, best]
+            if today:
+                weights = weights or _standing_for_today(backtest)
+                share, most = (
+                    target / backtest.reference(today).mean().clip(1e-9),
+                    backtest.prediction.p @ weights,
+                )
             offsets.append(picked.mean() - share * most.mean() - (run.correct.mean() - target))
         if best not in backtest.choices.model:
             return self
-        return replace(self, owed=[float(share), float(min(offsets))], best=best)
+        return replace(self, owed=[float(share), float(min(offsets))], best=best, today=weights)
 
     @cached_property
     def _grams_per_wh(self) -> np.ndarray:
@@ -155,6 +165,20 @@ class Safeguards:
             confined = choices.confined.take(pick % len(choices)) & (now.gain > -np.inf)
             gain = np.where(confined & ~enough, lesser, gain)
         return Offer(gain, now.cost, now.feasible, now.violated, now.gain)
+
+
+def _standing_for_today(backtest: Backtest) -> list[float]:
+    """Weights on the models' predicted accuracies that follow today's, but for a constant.
+
+    They are today's shares, unless the log shows which model gets which query, or a model is not on offer. A
+    live request shows neither, so a regression adds what the models on offer can tell of them.
+    """
+    choices, p = backtest.choices, backtest.prediction.p
+    offered = np.isin(np.arange(p.shape[1]), choices.model)
+    shares, seen = choices.today_shares * offered, (p - p.mean(axis=0)) * offered
+    rest = (choices.mix.weights(backtest.log) * p).sum(axis=1) - p @ shares
+    gram = seen.T @ seen + RIDGE * len(p) * np.eye(len(shares))
+    return (shares + np.linalg.solve(gram, seen.T @ rest)).tolist()
 
 
 def _exceeded_by(scores: np.ndarray, share: float) -> float:

@@ -25,6 +25,7 @@ class Screen:
         self.tags = None if safeguards.tags is None else set(safeguards.tags)
         self.flagged, self.unusual = FLAGGED, UNUSUAL  # moving shares: of all requests, and of the rest
         self.saved, self.credit = 0.0, FIRST_CREDIT
+        self._today: np.ndarray | None = None
 
     def mark(self, e: Estimates) -> None:
         """Set `doubt` and `max_price` on these requests, in their order."""
@@ -76,12 +77,13 @@ class Screen:
             rows: Any = [(p.item(choice.item()), e.p.item(best))]
         else:
             rows = zip(p[np.arange(len(e)), choice].tolist(), e.p[:, best].tolist(), strict=True)
+        today = self.safeguards.today and e.p.dot(self._today_by_choice(e)).tolist()
         allowed = e.as_covered(self.safeguards.best)
         covered = None if allowed is None else e.choices.has_every_model(allowed).tolist()
         for row, (picked, most) in enumerate(rows):
             if covered is not None and not covered[row]:
                 continue
-            owed = share * most + offset
+            owed = share * (today[row] if today else most) + offset
             if credit + picked < owed and picked < most:
                 late.append(row)
                 picked = most
@@ -92,6 +94,13 @@ class Screen:
             e.doubt = np.zeros(len(e), dtype=int) if e.doubt is None else e.doubt
             e.doubt[late] = np.where(e.doubt[late], e.doubt[late], Doubt.OWED)
         return bool(late)
+
+    def _today_by_choice(self, e: Estimates) -> np.ndarray:
+        """`Safeguards.today`, with each model's weight on the first of its choices."""
+        if self._today is None:
+            self._today, first_of = np.zeros(len(e.choices)), e.choices.first_of
+            self._today[list(first_of.values())] = np.take(self.safeguards.today or [], list(first_of))
+        return self._today
 
     def _by_prompt(self, novelty: list[float]) -> list[int]:
         """Some prompts of a new task pass for known ones. So once traffic has drifted, none is trusted."""

@@ -44,6 +44,7 @@ def certify(policy: Any, backtest: Backtest, most: float = np.inf, candidates: A
 
     accuracies, prices = log.correct.mean(axis=0), policy.safeguards.task_prices if policy.safeguards else {}
     tags = Counter(tag for tag in ([] if log.queries.dataset is None else log.queries.dataset) if tag)
+    today = policy.keeps_today
     return Certificate(
         price=certified,
         target=test.target,
@@ -54,9 +55,11 @@ def certify(policy: Any, backtest: Backtest, most: float = np.inf, candidates: A
         best_model=log.models[accuracies.argmax()],
         best_accuracy=float(accuracies.max()),
         keep=test.most_owed if policy.accuracy is None else None,
+        today=backtest.choices.today_name if today else None,
+        stays=today and test.most_owed <= 1 and not backtest.choices.not_today.all(),
         more_queries=None if certified or candidates else _more_queries(policy, backtest, scores),
         task_mix={tag: count / tags.total() for tag, count in sorted(tags.items())},
-        tasks=backtest.by_task(scores[0]) if tags else {},
+        tasks=backtest.by_task(scores[0], today) if tags else {},
         certified_tasks=sorted(tag for tag in tags if certified and prices.get(tag.casefold())),
         conditions=policy.replace(certificate=None).conditions(backtest.choices),
     )
@@ -72,7 +75,7 @@ def task_prices(policy: Any, backtest: Backtest, most: float) -> dict[str, float
 
 
 def paired_test(policy: Any, backtest: Backtest) -> PairedTest:
-    return PairedTest(backtest.log.correct, policy.keep, policy.accuracy, policy.confidence)
+    return PairedTest(backtest.reference(policy.keeps_today), policy.keep, policy.accuracy, policy.confidence)
 
 
 def cases_of(backtest: Backtest) -> list[Backtest]:

@@ -29,6 +29,7 @@ from gar.report.recommendation import (
     recommend,
 )
 from gar.report.tasks import task_table
+from gar.router.baseline import today_in_words
 from gar.router.fitting import (
     FOLDS,
     STEPS,
@@ -36,6 +37,7 @@ from gar.router.fitting import (
     Progress,
     Trial,
     as_grid,
+    checked,
     counter,
     cross_fit,
     estimators_in,
@@ -60,8 +62,9 @@ class Comparison:
     command: str  # the same, for a shell
     certificate: Certificate | None
     assumptions: tuple[str, ...]
-    tasks: pd.DataFrame  # each dataset's queries, accuracy, best_accuracy and kept, under the recommendation
+    tasks: pd.DataFrame  # each dataset's queries, accuracy, best_accuracy (or today_accuracy) and kept
     bill: str  # what the recommendation does to it, in words
+    mixed: bool = False  # whether today is several models
 
     def effect(self) -> str:
         """What the recommendation changes, in words."""
@@ -79,12 +82,13 @@ class Comparison:
             else f"Today ({today}) emits nothing by these figures, so there is no saving to state."
         )
         if row["saving"] < 0 and self.certificate is not None:
+            runs = "today's mix" if self.mixed else "today's model"
             text += (
-                " It saves nothing, since today's model is below the target. If today's accuracy is enough, "
+                f" It saves nothing, since {runs} is below the target. If today's accuracy is enough, "
                 "keep it, or compare again with a lower target."
                 if self.table.loc[TODAY, "accuracy"] < self.certificate.target
-                else " It saves nothing. Today's model reaches the target on this log, but it breaks a "
-                "limit, or the log is too short to be sure of it."
+                else f" It saves nothing. {runs.capitalize()} reaches the target on this log, but it breaks "
+                "a limit, or the log is too short to be sure of it."
             )
         return text
 
@@ -106,12 +110,13 @@ class Comparison:
         shown = self.table[names].round({"saving_low": 9, "saving_high": 9})  # else noise is an interval
         return formatting.as_text(shown.dropna(axis=1, how="all").reset_index(), formats)
 
-    def by_task(self) -> tuple[dict[str, list[float]], list[str]]:
+    def by_task(self) -> tuple[dict[str, list[float]], list[str], str]:
         """The arguments of `task_table`."""
         tasks = dict(zip(self.tasks.index, self.tasks.drop(columns="kept").to_numpy().tolist(), strict=True))
         return (
             tasks,
             self.certificate.certified_tasks if self.certificate and self.recommendation.routed else [],
+            "today's" if "today_accuracy" in self.tasks else "the best model's",
         )
 
     def to_html(self) -> str:
@@ -142,11 +147,12 @@ def compare(
     """Score every policy and baseline on a log, and recommend the settings' policy or a single model.
 
     It takes what `gar.fit` takes. With no policy named, it recommends GAR-Cascade where that wins. A policy
-    of your own gets a row beside ours, and estimators that you name serve them all. `baseline` is the model
-    that runs today, by default the largest. `inputs` are the words that name the files in its `command`.
+    of your own gets a row beside ours, and estimators that you name serve them all. `baseline` is what runs
+    today, as in docs/today.md. `inputs` are the words that name the files in its `command`.
     """
     steps = estimators_in(options)
     settings = GarSettings.of(settings, **options)
+    settings, log = checked(settings, log, pool)
     log, choices = prepared(log, pool, as_grid(grid), settings)
     entries, label = _entries(settings), settings.kind.label
     predictors = {name: predictor_for(entry.kind, **steps) for name, entry in entries.items()}
@@ -180,7 +186,7 @@ def compare(
 
     table = summarise(runs, today, settings.latency_ms)
     described = {name: one.setting() for name, one in tuned.items()}
-    described |= {TODAY: f"{choices.today.name} in {choices.today.region}", RECOMMENDED: advice.name}
+    described |= {TODAY: choices.today_placed, RECOMMENDED: advice.name}
     described |= {"Largest": choices.largest.name, "Smallest": choices.pool.smallest.name}
     described["Oracle-Feasible"] = "knows the answers"
     table["setting"] = [described.get(name, "") for name in runs]
@@ -191,12 +197,13 @@ def compare(
         curves[label] = policy_curve(backtest, settings)
     models = model_verdicts(ours, entries[Price.label].build(), advice.run)
     chosen = [f"{name}: {' '.join(one.notes)}" for name, one in tuned.items() if one.notes]
-    assumptions = (*_assumptions(log, ours, entries, "accuracy" not in steps), *chosen)
+    assumptions = (*_assumptions(log, ours, settings, entries, "accuracy" not in steps), *chosen)
     tell()
     command = fit_command(inputs, settings, steps)
-    names = ["queries", "accuracy", "best_accuracy"]
-    tasks = pd.DataFrame.from_dict(ours.by_task(advice.run.correct), orient="index", columns=names)
-    tasks = tasks.assign(kept=tasks["accuracy"] / tasks["best_accuracy"]).astype({"queries": int})
+    names = ["queries", "accuracy", "today_accuracy" if settings.keeps_today else "best_accuracy"]
+    by_task = ours.by_task(advice.run.correct, settings.keeps_today)
+    tasks = pd.DataFrame.from_dict(by_task, orient="index", columns=names)
+    tasks = tasks.assign(kept=tasks["accuracy"] / tasks[names[-1]]).astype({"queries": int})
     return Comparison(
         table,
         models,
@@ -208,6 +215,7 @@ def compare(
         assumptions,
         tasks.rename_axis("dataset"),
         bill_in_words(advice.run, today, settings.max_cost),
+        len(choices.today_models) > 1,
     )
 
 
@@ -239,7 +247,7 @@ def _cascades(policy: Policy) -> bool:
 
 def _typed(value: object) -> str:
     if isinstance(value, dict):
-        value = tuple(f"{region}={share}" for region, share in value.items())
+        value = tuple(f"{name}={share}" for name, share in value.items())
     if isinstance(value, tuple):
         return ",".join(value) or "none"
     return "none" if value is None else str(value).removesuffix(".0")
@@ -274,11 +282,10 @@ def _with_accuracy_of(
 
 
 def _assumptions(
-    log: Log, backtest: Backtest, entries: dict[str, GarSettings], sampled: bool
+    log: Log, backtest: Backtest, asked: GarSettings, entries: dict[str, GarSettings], sampled: bool
 ) -> tuple[str, ...]:
     pool, choices, settings = backtest.pool, backtest.choices, entries[Price.label]
-    today = choices.today
-    regions = tuple(dict.fromkeys([*choices.regions, today.region]))
+    regions = tuple(dict.fromkeys([*choices.regions, *(model.region for model in choices.today_models)]))
     own = ", ".join(f"{choices.pue_in(r):g} in {r}" for r in regions if choices.pue_in(r) != choices.pue)
     pue = f"{choices.pue:g} ({own})" if own else f"{choices.pue:g}"
     sentences = [
@@ -289,7 +296,7 @@ def _assumptions(
         "It leaves out idle servers and the making of hardware.",
         *pool.sources(),
         choices.grid.describe(regions),
-        f"Today is taken to be every request on {today.name} in {today.region}.",
+        today_in_words(backtest, asked, placed=True),
         f"The queries are split into {FOLDS} folds. Each is scored with estimators that were fitted, and "
         "settings that were tuned, on the other folds. The settings shown are those tuned on all of them. "
         "A single model has nothing to tune, and is both chosen and scored on all the queries.",

@@ -1,5 +1,6 @@
 """What to run: a router, or a single model where that is as good. And which models can go."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -7,9 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gar.data import place_of
 from gar.metrics import Bootstrap, interval, summarise
 from gar.policies import Backtest, Cascade, Policy, Price, Result
-from gar.policies.certificate import PairedTest
+from gar.policies.certificate import Certificate, PairedTest
 from gar.policies.price import SWEPT
 from gar.router import GarSettings
 
@@ -37,21 +39,55 @@ def recommend(
     fitted: Result,
     today: Result,
 ) -> Recommendation:
-    """The router, unless one model meets the same demands and cannot be shown to emit more.
+    """The router, unless one model meets the same demands and cannot be shown to emit more; or today does.
 
     `tuned` is the router as `gar.fit` gives it, and `routed` is its score with no query tuned on. `fitted`
     is what that router does on its own log. It is no score, but shows whether the router saves at all: where
     queries look alike, the folds' routers may split between two models by chance, and it takes just one.
     """
+    advice, name = _advice(backtest, settings, tuned, routed, fitted, today), backtest.choices.today_placed
+    if advice.name == name or not _today_will_do(backtest, settings, advice.run, today):
+        return advice
+    if advice.routed and tuned.certificate is not None and not tuned.certificate.holds:
+        reason = _uncertified(tuned.certificate)
+    elif not summarise({"": advice.run}, today).iloc[0]["saving_low"] > 0:
+        reason = f"On this log, neither {tuned.label} nor one model keeps the target for clearly less carbon."
+    else:
+        return advice
+    return Recommendation(name, f"Keep what you run today: {name}", reason, today, False)
+
+
+def _today_will_do(backtest: Backtest, settings: GarSettings, other: Result, today: Result) -> bool:
+    """Whether the target is one that today meets by being today, and it breaks no limit."""
+    choices = backtest.choices
+    caps, used = dict(zip(choices.places, choices.caps, strict=True)), Counter[str]()
+    for model in choices.today_models:
+        used[place_of(model.region)] += choices.mix.shares[model.name]  # type: ignore[assignment]
+    return bool(
+        settings.keeps_today
+        and (settings.keep or 1) <= 1 <= (settings.max_cost or 1)
+        and all(share <= caps.get(place, 0) + 1e-9 for place, share in used.items())
+        and (not settings.latency_ms or np.mean(today.latency_ms <= settings.latency_ms) >= 0.95)
+        and (not settings.tau or today.violated.mean() <= other.violated.mean())
+    )
+
+
+def _uncertified(certificate: Certificate) -> str:
+    return (
+        f"Nothing can be certified for routing: {certificate.queries:,} queries cannot show that it "
+        f"keeps an accuracy of {certificate.target:.1%}. {certificate.remedy}"
+    )
+
+
+def _advice(
+    backtest: Backtest, settings: GarSettings, tuned: Policy, routed: Result, fitted: Result, today: Result
+) -> Recommendation:
     label, certificate = tuned.label, tuned.certificate
     uncertified = certificate is not None and not certificate.holds
     single = _cheapest_single(backtest, settings, tuned, routed, today)
     if uncertified:
         assert certificate is not None
-        reason = (
-            f"Nothing can be certified for routing: {certificate.queries:,} queries cannot show that it "
-            f"keeps an accuracy of {certificate.target:.1%}. {certificate.remedy}"
-        )
+        reason = _uncertified(certificate)
         if single is None:
             reason += " No single model can be shown to meet the target and the limits either."
             headline = "The target cannot be promised: use the most accurate model that meets the limits"
@@ -83,7 +119,7 @@ def recommend(
                 "that is fitted on all of them does not make it."
             )
         reason = " ".join([reason, *tuned.notes])
-    same = (item.name, item.region) == (today.model[0], today.region[0])
+    same = name == backtest.choices.today_placed
     headline = f"Keep what you run today: {name}" if same else f"Use one model: {name}"
     return Recommendation(name, headline, reason, single, False)
 
@@ -114,11 +150,12 @@ def _aim(tuned: Policy) -> str:
         aim = f"It aims at a budget of {budget:.3g} g CO₂e a request. " if budget else ""
         return " ".join([f"{aim}Its accuracy is estimated, not certified.", *tuned.notes])
     sure = "no safety margin" if c.confidence == 0.5 else f"{c.confidence * 100:g}% confidence"
-    share = f"{100 * (c.keep or 0):g}% of the best model's accuracy ({c.target:.1%} here)"
+    share = f"{100 * (c.keep or 0):g}% of {c.kept_of} accuracy ({c.target:.1%} here)"
     target = share if c.keep else f"an accuracy of {c.target:.1%}"
+    who = f"The best model, {c.best_model}," if c.today is None else f"Today ({c.today})"
     return (
         f"It {'aims at' if c.confidence == 0.5 else 'is certified to keep'} {target}, with {sure}. "
-        f"The best model, {c.best_model}, scores {c.best_accuracy:.1%}."
+        f"{who} scores {c.kept_accuracy:.1%}."
     )
 
 
@@ -127,7 +164,8 @@ def _cheapest_single(
 ) -> Result | None:
     """The choice that emits least, of those that could take all the traffic in the router's place."""
     choices = backtest.choices
-    test = PairedTest(backtest.correct, settings.keep, settings.accuracy, settings.confidence)
+    scores = today.correct[:, None] if tuned.keeps_today else backtest.correct
+    test = PairedTest(scores, settings.keep, settings.accuracy, settings.confidence)
     accuracies = backtest.correct.mean(axis=0)
     feasible = settings.limits.feasible(backtest.estimates)
     budget = settings.budget_g if "budget_g" in tuned.options() else None
@@ -138,10 +176,12 @@ def _cheapest_single(
         run = backtest.score(np.full(len(backtest), choice))
         if tuned.certificate is None:
             accurate = accuracies[choice] >= routed.correct.mean() - 1e-12
-        else:  # the most accurate model is what `keep` is a share of, so it needs no proof
-            is_best = accuracies[choice] >= tuned.certificate.best_accuracy - 1e-12
+        else:  # the model that `keep` is a share of needs no proof
+            is_kept = accuracies[choice] >= tuned.certificate.best_accuracy - 1e-12
+            if tuned.keeps_today:
+                is_kept = tuned.certificate.stays and not choices.not_today[choice]
             shown = accuracies[choice] >= tuned.certificate.target - 1e-12 and test.margin(run.correct) >= 0
-            accurate = shown or (is_best and settings.accuracy is None)
+            accurate = shown or (is_kept and settings.accuracy is None)
         breaks_a_limit = (
             choices.caps[choices.region[choice]] < 1
             or (allowed is not None and not allowed[:, choice].all())

@@ -24,7 +24,7 @@ NO_CERTIFICATE = "the router has no certificate"
 
 
 class Bill(NamedTuple):
-    """A request's dollars, and what today's model would have been billed for it. None is not known."""
+    """A request's dollars, and what today would have been billed for it. None is not known."""
 
     cost_usd: float | None = None
     baseline_usd: float | None = None
@@ -47,14 +47,14 @@ class Decision(NamedTuple):
     carbon_g: float  # as estimated
     grams_per_wh: float
     input_tokens: float
-    baseline_g: float  # the estimate for today's model
+    baseline_g: float  # the estimate for today
     violated: bool
     certified: bool  # whether the router's certificate covers this pick
     model: ModelMetadata
     price: float = 0.0  # the carbon price that it met
     why_uncertified: str | None = None
     cost_usd: float | None = None  # as estimated; None if the model has no price
-    baseline_usd: float | None = None  # the same for today's model
+    baseline_usd: float | None = None  # the same for today
     start: datetime | None = None  # when to make the call, in UTC; None if the query has no deadline
     max_tokens: int | None = None  # the token cap that a cascade has set on this call
     may_follow: bool = False  # whether it is a call of a cascade, which may ask for another

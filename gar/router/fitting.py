@@ -16,6 +16,8 @@ from gar.estimators.predictor import Prediction, Predictor
 from gar.grid import FixedGrid, Grid
 from gar.policies import Backtest, Choices, Policy
 from gar.policies.bill import bill_in_words
+from gar.policies.today import Mix
+from gar.router.baseline import carbon_in_words, on_served_by, today_in_words, with_shares
 from gar.router.router import GARRouter
 from gar.router.settings import GarSettings
 
@@ -47,6 +49,7 @@ def fit(
     """
     steps = estimators_in(options)
     settings = GarSettings.of(settings, **options)
+    settings, log = checked(settings, log, pool)
     log, choices = prepared(log, pool, as_grid(grid), settings)
     tell = counter(progress, FOLDS + 2)
     router = Trial.of(log, choices, predictor_for(settings.kind, **steps), settings.seed, tell).router(
@@ -93,9 +96,10 @@ class Trial:
         trial = self.serving(settings.kind)
         backtest = trial.train.workload(settings)
         policy = backtest.tune(settings.build())
-        bill = bill_in_words(backtest.replay(policy), backtest.today(), policy.max_cost)
-        today = f"Today is taken to be every request of the log on {backtest.choices.today.name}."
-        notes = (*backtest.log.notes, f"{today} {bill}", *policy.notes, *settings.unused())
+        runs = backtest.replay(policy), backtest.today()
+        carbon = [carbon_in_words(*runs)] * settings.keeps_today
+        today = " ".join([today_in_words(backtest, settings), *carbon, bill_in_words(*runs, policy.max_cost)])
+        notes = (*backtest.log.notes, today, *policy.notes, *settings.unused())
         judge = (
             backtest.judge.last()
             if backtest.judge and policy.planner(backtest.choices, backtest.judge)
@@ -121,18 +125,26 @@ class Trial:
         return f"Trial({len(self.train):,} queries to tune on, {len(self.test or ()):,} held out)"
 
 
-def prepared(log: Log, pool: ModelPool, grid: Grid, settings: GarSettings) -> tuple[Log, Choices]:
-    """The log with its gaps filled, and the choices on offer. A bad region is refused here, early."""
+def checked(settings: GarSettings, log: Log, pool: ModelPool) -> tuple[GarSettings, Log]:
+    """What a user gave, with shares in the place of a baseline that is a gateway's log."""
     if not isinstance(log, Log) or not isinstance(pool, ModelPool):
         raise GarError("Give a log from gar.read_log(...), and a pool from gar.ModelPool.from_file(...).")
+    settings, notes = with_shares(settings, log.with_efforts(pool)[1])
+    return settings, log.replace(notes=(*log.notes, *notes))
+
+
+def prepared(log: Log, pool: ModelPool, grid: Grid, settings: GarSettings) -> tuple[Log, Choices]:
+    """The log with its gaps filled, and the choices on offer. A bad region is refused here, early."""
     grid = grid.for_regions(pool.region_names)
     log, pool = prepare(log, pool, grid.span(pool.region_names), settings.seed)
+    log = log.replace(notes=(*log.notes, *on_served_by(settings, log, pool)))
     return log, choices_for(log, pool, grid, **settings.siting)
 
 
 def choices_for(log: Log, pool: ModelPool, grid: Grid, **siting: Any) -> Choices:
     """Choices whose carbon price is relative to the hungriest model of this prepared log."""
-    return Choices(pool, grid, float(np.nanmean(log.energy_wh, axis=0).max()), **siting)
+    reference_wh = float(np.nanmean(log.energy_wh, axis=0).max())
+    return Choices(pool, grid, reference_wh, served=Mix.served(log, pool), **siting)
 
 
 def cross_fit(

@@ -207,8 +207,8 @@ class GARRouter:
         e = choices.estimates(prediction, queries, available)
         # A row for each query, or one for all.
         grams_per_wh = choices.grams_per_wh(queries.timestamp) if e.start is None else e.grams_per_wh
-        baseline_g, today = choices.today_g(prediction, queries), choices.today.name
-        usd, today_column = self.pool.cost_usd(e.input_tokens, e.tokens), self.pool.names.index(today)
+        usd = self.pool.cost_usd(e.input_tokens, e.tokens)
+        baseline_g, baseline_usd = choices.today_g(prediction, queries), choices.today_usd(usd)
         with self.lock:
             first = self.dispatcher.ticket
             picks, violated, price = self._pick(e, charge, cascade)
@@ -232,7 +232,7 @@ class GARRouter:
                     prices[i],
                     uncovered[i],
                     if_known(billed.item(i, choice)),
-                    if_known(usd.item(i, today_column)),
+                    if_known(baseline_usd.item(i)),
                     None if e.start is None else _start(queries, e, i, choice),
                     caps and e.to_send(i, caps[i]),
                     cascade and self.cascade is not self.dispatcher,
@@ -338,7 +338,8 @@ class GARRouter:
             policy = policy.replace(dollar_price=0.0)
         if "region_caps" in changed:
             policy = policy.replace(loose_caps=False)
-        choices = Choices(self.pool, grid or self.grid, self.choices.reference_wh, **settings.siting)
+        c = self.choices
+        choices = Choices(self.pool, grid or self.grid, c.reference_wh, served=c.served, **settings.siting)
         return self.of(self.predictor, choices, policy, settings, self.notes)
 
     def _outdates_shadow_prices(self, grid: Grid | None) -> bool:

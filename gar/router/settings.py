@@ -4,18 +4,29 @@ import json
 from collections.abc import Iterable, Mapping
 from dataclasses import fields
 from functools import cache
-from os import PathLike
+from math import fsum
+from os import PathLike, fspath
 from typing import Annotated, Any, Self
 
-from pydantic import ConfigDict, Field, PrivateAttr, ValidationError, create_model
+from pydantic import (
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    TypeAdapter,
+    ValidationError,
+    create_model,
+    field_validator,
+)
 
 from gar._utils import GarError, StrPath, describe, read_text, suggest, write_atomically
 from gar.policies import Budget, Cascade, Option, Policy, Price, built_in, policy_named
+from gar.policies.options import MOST_KEEP
 
 FORMAT_VERSION = 1
 OPTIONS = {name: option for kind in built_in() for name, option in kind.options().items()}
 _SYMBOLS = {"L": "latency_ms", "B": "budget_g", "W": "window"}
 _TARGETS = ("keep", "accuracy", "price")  # a new one takes the place of the others
+_SHARES = TypeAdapter(dict[str, Annotated[float, Field(ge=0, le=1e15)]])
 
 
 def _model(options: dict[str, Option]) -> Any:
@@ -46,7 +57,11 @@ class GarSettings(_model(OPTIONS)):  # type: ignore[misc]
     region_caps: dict[str, Annotated[float, Field(gt=0, le=1)]] = Field(
         {}, description="Most traffic that a region may get."
     )
-    baseline: str | None = Field(None, description="The model that you run today; else the largest.")
+    baseline: str | dict[str, float] | None = Field(
+        None,
+        description="What you run today: a model, shares such as a=0.7,b=0.3, or a gateway's log. "
+        "Else the log's served_by, or else the largest model.",
+    )
     seed: int = Field(0, ge=0, lt=2**32, description="Seed for folds and resamples.")
     disclosures: dict[str, bool | int | float | str] = Field(
         {}, description="What the company's report states. It only describes, and changes no pick."
@@ -72,7 +87,27 @@ class GarSettings(_model(OPTIONS)):  # type: ignore[misc]
             raise GarError(describe(error, known)) from None
         if self.keep is not None and self.accuracy is not None:
             raise GarError("keep and accuracy are two ways to state the target. Give one of them.")
+        if self.keep is not None and self.keep > (MOST_KEEP if self.keep_of == "today" else 1):
+            raise GarError(
+                f"keep is {options['keep']!r}. Give a share such as 0.95. It can be at most 1 of the best "
+                f"model's accuracy, or {MOST_KEEP} of today's (--keep-of today)."
+            )
         self._asked = asked
+
+    @field_validator("baseline", mode="before")
+    @classmethod
+    def _name_or_shares(cls, value: Any) -> Any:
+        if value is None or isinstance(value, str | PathLike):
+            return value and fspath(value)
+        try:
+            shares = _SHARES.validate_python(value)
+        except ValidationError as error:
+            raise GarError(
+                f"baseline takes a model, shares or a file. {describe(error, ()).removeprefix(' is ')}"
+            ) from None
+        if not fsum(shares.values()):
+            raise GarError("baseline gives no model a share. Give at least one a share above 0.")
+        return shares
 
     @classmethod
     def of(cls, settings: "GarSettings | Policy | StrPath | None" = None, **options: Any) -> "GarSettings":
@@ -100,6 +135,11 @@ class GarSettings(_model(OPTIONS)):  # type: ignore[misc]
         names = [field.name for field in fields(self._asked)] if isinstance(self._asked, Policy) else []
         learnt = {name: getattr(self._asked, name) for name in names if name not in ("certificate", "notes")}
         return self.kind(**learnt | {name: value for name, value in self if name in self.kind.options()})
+
+    @property
+    def keeps_today(self) -> bool:
+        """Whether the policy is to be tuned for a share of today's accuracy."""
+        return self.keep_of == "today" and not self.build().idle("keep_of")
 
     @property
     def limits(self) -> Policy:

@@ -27,11 +27,12 @@ from gar.policies.cascade.chains import Plan
 from gar.policies.cascade.policy import Tuning
 from gar.policies.certificate import Certificate
 from gar.policies.safeguards import Safeguards
+from gar.policies.today import Mix
 from gar.router import archive, scikit_learn
 from gar.router.archive import Unusable
 from gar.router.settings import GarSettings
 
-FORMAT, FORMAT_VERSION = "gar-router", 3
+FORMAT, FORMAT_VERSION = "gar-router", 4
 MANIFEST = "manifest.json"
 MAX_MANIFEST_MB = 50
 
@@ -110,6 +111,7 @@ def write(router: Any) -> bytes:
         "certificate": policy.certificate and _fields(policy.certificate, but=("void",)),
         "notes": router.notes,
         "reference_wh": choices.reference_wh,
+        "served": choices.served and _fields(choices.served),
         "grid": _store_grid(router.grid, pool, parts),
         "estimators": {role: _store_estimator(getattr(predictor, role), role, parts) for role in _ESTIMATORS},
         "state": router.dispatcher.state(),
@@ -173,6 +175,8 @@ def _upgraded(manifest: dict[str, Any]) -> dict[str, Any]:
             values |= {name: manifest["settings"][name] for name in ("keep", "accuracy", "confidence")}
     if manifest["version"] <= 2:
         manifest["estimators"]["judge"] = None
+    if manifest["version"] <= 3:
+        manifest["served"] = None
     return manifest
 
 
@@ -200,9 +204,9 @@ def _parts_of(manifest: dict[str, Any], parts: Parts, embed: Embed | None) -> tu
         )
     predictor = estimators.Predictor(**steps, pool=pool)
     _check_probe(predictor, _array(parts, "probe.npy"), embed)
-    choices = Choices(
-        pool, _grid(manifest["grid"], parts), float(manifest["reference_wh"]), **settings.siting
-    )
+    grid, served = _grid(manifest["grid"], parts), manifest["served"] and _record(Mix, manifest["served"])
+    choices = Choices(pool, grid, float(manifest["reference_wh"]), served=served, **settings.siting)
+    choices.today_usd(np.zeros((0, len(pool))))  # a damaged mix fails now, and not at the first request
     return predictor, choices, policy, settings, tuple(map(str, manifest["notes"]))
 
 

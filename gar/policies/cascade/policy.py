@@ -166,11 +166,11 @@ class Cascade(Price, name="cascade", label="GAR-Cascade"):
         if self.max_cost is None:
             return self
         sample = backtest[:: -(-len(backtest) // 4000)]
-        today_usd, today = sample.estimates.today_usd, sample.choices.today.name
+        today_usd, other = sample.estimates.today_usd, sample.choices.not_today
 
         def spent(price: float) -> np.ndarray:
             run = self.replace(dollar_price=price)._rehearsed(sample)
-            return overrun(self, run.cost_usd, today_usd, (run.model != today) | (run.calls > 1))
+            return overrun(self, run.cost_usd, today_usd, other[run.choice] | (run.calls > 1))
 
         return self.replace(dollar_price=least_dollar_price(spent, today_usd.mean(), 9))
 

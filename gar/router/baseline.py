@@ -1,0 +1,83 @@
+"""What today is, from the `baseline` setting and the log; and what to tell the user of that."""
+
+from collections import Counter
+from collections.abc import Mapping
+from os.path import exists, splitext
+
+from gar._utils import GarError
+from gar.data import Log, ModelPool
+from gar.data.served import in_pool, outside
+from gar.policies import Backtest, Result
+from gar.router.settings import GarSettings
+
+MOST_LEFT_OUT = 0.05  # the share of today's requests that may be unknown, if a promise or limit rests on them
+_FIX = "Add today's models to the pool and the log, or state today yourself: --baseline a=0.7,b=0.3."
+
+
+def with_shares(settings: GarSettings, pool: ModelPool) -> tuple[GarSettings, list[str]]:
+    """The settings with shares in the place of a gateway's log, and notes on them."""
+    if not isinstance(source := settings.baseline, str) or not _is_file(source, pool):
+        return settings, []
+    from gar.data.gateways import read_traffic
+
+    traffic, requests = read_traffic(source), Counter[str | None]()
+    for spelt, count in traffic.models().items():
+        requests[in_pool(pool, spelt)] += count
+    if not (total := sum(requests[name] for name in pool.names)):
+        found = f" It has: {outside(pool, requests)[1]}." if requests else ""
+        raise GarError(f"No model of the pool served a request of {source}.{found} {_FIX}")
+    notes = [*traffic.notes, f"Today's shares are those of {total:,} requests in {source}."]
+    shares = {name: float(f"{requests[name] / total:.6g}") for name in pool.names if requests[name]}
+    return settings.replace(baseline=shares), notes + _left_out(source, requests, pool, settings)
+
+
+def on_served_by(settings: GarSettings, log: Log, pool: ModelPool) -> list[str]:
+    """Notes on what is not used of a prepared log's `served_by`."""
+    if log.served_by is None:
+        return []
+    if settings.baseline:
+        return ["A baseline is given, so the log's served_by is not used."]
+    return _left_out("the log's served_by", Counter(log.served_by[log.complete]), pool, settings)
+
+
+def today_in_words(backtest: Backtest, settings: GarSettings, placed: bool = False) -> str:
+    """What today is taken to be. With `placed`, it gives the regions too."""
+    choices = backtest.choices
+    name = choices.today_placed if placed else choices.today_name
+    if choices.mix.paired:
+        return f"Today is the model that served each query, by the log's served_by: {name}."
+    if len(choices.today_models) > 1:
+        return f"Today is taken to be {name}, with any model as likely to get a hard request as an easy one."
+    why = ""
+    if settings.keeps_today and settings.baseline is None:
+        why = " That is always-largest, since neither a baseline nor the log's served_by says otherwise."
+    return f"Today is taken to be every request{'' if placed else ' of the log'} on {name}.{why}"
+
+
+def carbon_in_words(run: Result, today: Result) -> str:
+    """What a router does to today's carbon, on the log that it was tuned on."""
+    then, now = run.carbon_g.mean(), today.carbon_g.mean()
+    if then < now * (1 - 5e-4):
+        return f"On the log, the router emits {1 - then / now:.1%} less than today (modelled)."
+    more = f"{then / now - 1:.1%} more than" if now and then > now * (1 + 5e-4) else "no less than"
+    return f"On the log, the router emits {more} today (modelled), so it saves no carbon."
+
+
+def _is_file(baseline: str, pool: ModelPool) -> bool:
+    if baseline.casefold() in map(str.casefold, pool.names):
+        return False
+    from gar.data.tables import SUFFIXES
+
+    return exists(baseline) or splitext(baseline)[1].lower() in SUFFIXES
+
+
+def _left_out(
+    source: str, requests: Mapping[str | None, float], pool: ModelPool, settings: GarSettings
+) -> list[str]:
+    share, names = outside(pool, requests)
+    what = f"In {source}, {share:.1%} of the requests name no model of the pool: {names}."
+    if share > MOST_LEFT_OUT and (settings.keeps_today or settings.max_cost is not None):
+        unknown = "accuracy" if settings.keeps_today else "bill"
+        raise GarError(f"{what} So today's {unknown} is not known, and cannot be promised. {_FIX}")
+    instead = "Today takes them to be served like the rest." if share < 1 else "So it is not used."
+    return [f"{what} {instead}"] if share else []
