@@ -1,6 +1,7 @@
 """A loopback stand-in for OpenAI-compatible deployments. The first part of a URL's path names one."""
 
 import json
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -11,6 +12,8 @@ class LLMServer(ThreadingHTTPServer):
     """Each deployment answers with its own name, unless it is `down`. `calls` lists those that were asked.
 
     `answers` gives a deployment another text, its length in tokens, and each token's log-probability.
+    `script`, if set, answers instead. Given a request's body, it returns a `completion`, or a status, a body
+    and perhaps headers; or None, to hang up. `keys` lists each request's Authorization header.
     """
 
     request_queue_size = 128
@@ -19,11 +22,16 @@ class LLMServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.calls, self.bodies, self.down, self.answers = [], [], set(), {}
+        self.script, self.keys = None, []
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
     def __exit__(self, *error):
         self.shutdown()
         self.server_close()
+
+    def handle_error(self, request, address):
+        if not isinstance(sys.exception(), ConnectionError):  # from a client that has gone
+            super().handle_error(request, address)
 
     def deployments(self, models, regions, group="green", provider="hosted_vllm"):
         """A model_list, in which a model has the same LiteLLM name in every region."""
@@ -50,6 +58,26 @@ class LLMServer(ThreadingHTTPServer):
         return deployments
 
 
+def completion(text, tokens=20, logprob=None, **message):
+    choice = {
+        "index": 0,
+        "message": {"role": "assistant", "content": text, **message},
+        "finish_reason": "stop",
+    }
+    if logprob is not None:
+        choice["logprobs"] = {
+            "content": [{"token": "x", "logprob": logprob, "bytes": None, "top_logprobs": []}]
+        }
+    usage = {"prompt_tokens": 10, "completion_tokens": tokens, "total_tokens": tokens + 10}
+    return {
+        "id": "chatcmpl-1",
+        "created": 1,
+        "object": "chat.completion",
+        "choices": [choice],
+        "usage": usage,
+    }
+
+
 def complexity_router(name, tier, **config):
     """LiteLLM's own router, with the same groups in every tier."""
     config["tiers"] = dict.fromkeys(["SIMPLE", "MEDIUM", "COMPLEX", "REASONING"], tier)
@@ -67,7 +95,12 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.bodies.append(request)
         head = {"id": "chatcmpl-1", "created": 1, "model": request["model"], "object": "chat.completion"}
         message = {"role": "assistant", "content": name}
-        if name in self.server.down:
+        self.server.keys.append(self.headers.get("Authorization"))
+        if self.server.script:
+            if (reply := self.server.script(request)) is not None:
+                status, body, *headers = reply if isinstance(reply, tuple) else (200, head | reply)
+                self._send(status, "application/json", json.dumps(body), *headers)
+        elif name in self.server.down:
             self._send(500, "application/json", json.dumps({"error": {"message": "down"}}))
         elif self.path.endswith("/embeddings"):
             data = [{"object": "embedding", "index": 0, "embedding": [1.0]}]
@@ -115,8 +148,10 @@ class _Handler(BaseHTTPRequestHandler):
     def _json(self, reply):
         self._send(200, "application/json", json.dumps(reply))
 
-    def _send(self, status, kind, body):
+    def _send(self, status, kind, body, headers=None):
         self.send_response(status)
+        for name, value in (headers or {}).items():
+            self.send_header(name, value)
         self.send_header("Content-Type", kind)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()

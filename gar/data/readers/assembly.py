@@ -31,7 +31,8 @@ class Part:
 
     Where `prompt` may differ from run to run of a query, the column `gist` holds the part that may not.
     A chat's `asked` is all its user turns. The column `failed` marks the calls that are known to have failed,
-    and `hidden` those whose reasoning was not logged. `effort` has the labels of `efforts.effort_in`.
+    `left_open` those whose missing score is known to be no failure, and `hidden` those whose reasoning was
+    not logged. `effort` has the labels of `efforts.effort_in`.
     """
 
     source: str
@@ -96,9 +97,13 @@ def assemble(source: str, parts: Sequence[Part], lengths: Sequence[Path] = ()) -
     _check_overlap(source, answered, first_seen)
     scored = rows["correct"].notna().to_numpy()
     some_unscored = answered.flat[cell[~scored]].any()
+    left_open = ~scored & (rows["left_open"].eq(True).to_numpy() if "left_open" in rows else False)
+    explained = np.zeros(shape, bool)
+    explained.flat[cell[left_open]] = True
     counts = {
         "Calls that ended in an error or a time-out, which count as wrong": failed.sum(),
-        "Rows with no score": (~scored).sum(),
+        "Calls that were lost or got no verdict, and so have no score": left_open.sum(),
+        "Rows with no score": (~scored & ~left_open).sum(),
         "Queries that no model has a score for, left out": (~answered.any(axis=1)).sum(),
         "Repeated runs, averaged with the first of their query and model": scored.sum() - answered.sum(),
     }
@@ -113,6 +118,7 @@ def assemble(source: str, parts: Sequence[Part], lengths: Sequence[Path] = ()) -
         **_of_one_run(rows, cell, shape),
         cost_usd=billed,
         runs=runs,
+        unrun=tuple(compress(models, explained.any(axis=0) & (explained | answered).all(axis=0))),
         served_by=_served_by(rows, query),
         notes=tuple(dict.fromkeys(notes)),
         unscored=_means(pd.Series(~scored), cell, answered.size).reshape(shape) if some_unscored else None,

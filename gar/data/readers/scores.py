@@ -22,6 +22,8 @@ _FAILURE = (
     r"^[^#]*(?:error|\berr\b|exception|time[d _-]*out|failed|failure|crash|refus|rate[ _-]?limit|exceeded"
     r"|overflow|too[ _-](?:long|large)|\boom\b|out[ _-]of[ _-]memory)"
 )
+LEFT_OPEN = ("lost", "unscored")  # in `status`: the score is missing through no fault of the model's
+MODEL_LABELLED = "model-labelled"  # in `scored_by`: a judge model gave the score
 _SHARES = r"(?i)(correct|match|\bacc|accuracy)$"
 _OUT_OF = r"(?:/|out[ _]?of)[ _]?"
 _FROM_TO = r"[01][ _]?(?:-|–|_| |\.\.|to)[ _]?"
@@ -55,6 +57,16 @@ def failures(column: Column) -> np.ndarray:
     codes, texts = column.distinct()
     texts = texts.str.lower()
     return np.asarray(texts.str.contains(_FAILURE) & ~texts.str.fullmatch("no[ _-]?errors?"), bool)[codes]
+
+
+def on_judges(scored_by: Column) -> list[str]:
+    """A note for each judge that the column names."""
+    counts = scored_by.text().value_counts()
+    return [
+        f"{count:,} scores are {label:.200}. Accuracy there is that judge's opinion, and is not measured."
+        for label, count in counts.items()
+        if str(label).lower().startswith(MODEL_LABELLED)
+    ]
 
 
 def scores(column: Column, out_of: Column | None = None, otherwise: str = "") -> np.ndarray:

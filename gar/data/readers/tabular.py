@@ -13,7 +13,7 @@ from gar.data.readers.effort_columns import efforts
 from gar.data.readers.fields import NAMES, OF_A_CALL, TEXTS, read_fields
 from gar.data.readers.headers import HEADER, on_names, with_known_names
 from gar.data.readers.limits import with_limits
-from gar.data.readers.scores import failures
+from gar.data.readers.scores import LEFT_OPEN, failures, on_judges
 from gar.data.readers.wide import as_long
 from gar.data.tables import NotThisTable, Table, TableSource, read_tables, stem_of, suffix_of
 
@@ -93,6 +93,11 @@ def _part(table: Table, title: str) -> Part:
     rows = without_giveaways(table.source, rows, notes)
     reports = [table[name] for name in (correct, *_STATUS) if name in table]
     rows["failed"] = np.any([failures(column) for column in reports], axis=0)
+    if "status" in table:
+        rows["left_open"] = table["status"].text().str.lower().isin(LEFT_OPEN)
+        rows["failed"] &= ~rows["left_open"]
+    if "scored_by" in table:
+        notes += on_judges(table["scored_by"])
     if "thoughts_token_count" in table and "candidates_token_count" in table:
         rows["beside"] = True
     notes += on_names(table)
