@@ -34,5 +34,7 @@ from .router.run import Reply as Reply
 from .router.run import Run as Run
 from .router.settings import GarSettings as GarSettings
 from .studies import load_study as load_study
+from .traffic.collect import collect as collect
+from .traffic.footprint import footprint as footprint
 
 __version__: str

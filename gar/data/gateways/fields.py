@@ -59,7 +59,8 @@ GROUPS = {
         *_tagged("team_id", "user_api_key_team_id"),
     ),
     "user": (*_tagged("user_id", "user_api_key_user_id", "user"), "end_user"),
-    "key": (*_tagged("user_api_key_alias"), "key_alias"),
+    "key": (*_tagged("user_api_key_alias", "key"), "key_alias"),
+    "month": (),  # a log with times has no need of it
     "tags": ("request_tags", "trace_tags", *_tagged("tags")),
 }  # fmt: skip
 HEADER = [
@@ -71,13 +72,14 @@ HEADER = [
 
 # pandas writes a nested value to CSV as Python prints it.
 MACROS = r"""
-CREATE MACRO filled(x) AS nullif(if(x LIKE ' %' OR x LIKE '% ', trim(x), x), '');
+CREATE MACRO filled(x) AS
+    CASE WHEN x LIKE ' %' OR x LIKE '% ' THEN nullif(trim(x), '') WHEN x <> '' THEN x END;
 CREATE MACRO as_json(x) AS CASE WHEN starts_with(x, '{''') OR starts_with(x, '[''')
     THEN replace(replace(replace(replace(x, '''', '"'), ': None', ': null'), ': True', ': true'),
         ': False', ': false')
     WHEN starts_with(x, '"') THEN try(x ->> '$') WHEN starts_with(x, '{') OR starts_with(x, '[') THEN x END;
 CREATE MACRO listed(x) AS if(starts_with(x, '['),
-    nullif(coalesce(array_to_string(list_sort(try(as_json(x) ->> '$[*]')), ', '), x), ''), x);
+    nullif(coalesce(array_to_string(list_sort(try(as_json(x) ->> '$[*]')::VARCHAR[]), ', '), x), ''), x);
 CREATE MACRO usage_of(x, kind) AS list_sum([e.value FOR e IN
     map_entries(try(as_json(x)::JSON::MAP(VARCHAR, DOUBLE))) IF regexp_matches(e.key, kind)]);
 """
@@ -104,16 +106,17 @@ class Selection:
             elif keys and self.has(top):
                 paths = self._nested.setdefault(at := self._columns[squashed(top)], [])
                 paths.append(pointer(keys))
-                found.append(f"filled(n{at}[{len(paths)}])")
+                found.append(f"nullif(n{at}[{len(paths)}], '')")
         return list(dict.fromkeys(found))
 
     def field(self, name: str) -> str:
         return first_of(self.cells(FIELDS[name]))
 
     def group(self, name: str) -> str:
-        places = (name,) if self.has(name) else (*GROUPS.get(squashed(name), ()), *_tagged(name))
+        elsewhere = GROUPS.get(squashed(name), _tagged(name))
+        places = (name,) if self.has(name) else elsewhere
         if squashed(name) == "user":  # LiteLLM has the column, and often leaves it empty
-            places = (name, *GROUPS["user"])
+            places = (name, *elsewhere)
         return first_of(self.cells(places))
 
     def query(self, columns: dict[str, str]) -> tuple[str, dict[str, Any]]:

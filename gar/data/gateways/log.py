@@ -15,14 +15,13 @@ import pandas as pd
 
 from gar._utils import GarError, suggest
 from gar.data.columns import Column, _zone
-from gar.data.gateways import fields, spellings
-from gar.data.gateways.fields import FIELDS, HEADER, Selection
+from gar.data.gateways import fields, spellings, staging
+from gar.data.gateways.fields import HEADER, Selection
 from gar.data.gateways.parts import Part, parts_of, unreadable
 from gar.data.gateways.requests import Request, request_of
-from gar.data.gateways.spellings import COUNTS, PARSED
 from gar.data.tables import TableSource
 
-_ENGINE = {
+_ENGINE: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "allow_community_extensions": False,
@@ -30,55 +29,31 @@ _ENGINE = {
     "memory_limit": "1GB",
     "threads": 2,  # each needs buffers of its own, within that memory
 }
-_TEXTS = ("id", "model", "provider", "region", "endpoint", "type", "call_type", "status", "cached")
 _OF_A_REQUEST = ("id", "body", "prompt", "params", "response", "reference", "dataset", "session_id")
-_NO_CALLS = "'span', 'event', 'trace', 'agent', 'tool', 'chain', 'retriever', 'evaluator', 'guardrail'"
-
-# Anthropic counts cached input beside the input, and Gemini counts reasoning beside the output.
-# A gateway that was told no usage writes zeros, so a call with no tokens at all has unknown counts.
-_REQUESTS = """
-CREATE VIEW requests AS
-WITH a AS (SELECT *, rowid AS row, coalesce(cache_read_tokens, 0) + coalesce(cache_write_tokens, 0) AS reused,
-        nullif(total_tokens, 0) - input_tokens - output_tokens AS rest FROM raw WHERE skip IS NULL),
-    b AS (SELECT *, coalesce(
-        input_tokens + if(coalesce(rest >= reused AND rest IS DISTINCT FROM reasoning_tokens,
-            beside OR reused > input_tokens), reused, 0),
-        if(total_tokens >= coalesce(output_tokens, if(embeds, 0, NULL)),
-            total_tokens - coalesce(output_tokens, 0), NULL)) AS read FROM a),
-    c AS (SELECT *, CASE WHEN embeds THEN 0
-        WHEN total_tokens > read AND (read > 0 OR output_tokens IS NULL)
-            THEN greatest(total_tokens - read, output_tokens)
-        ELSE output_tokens + if(reasoning_tokens > 1.1 * output_tokens, reasoning_tokens, 0) END AS written
-        FROM b)
-SELECT row, time, coalesce(model, '') AS model, coalesce(provider, '') AS provider,
-    coalesce(region, '') AS region, coalesce(requests, 1) AS requests, embeds, cost_usd, labels,
-    CASE WHEN cached THEN 'cached' WHEN failed AND coalesce(output_tokens, 0) = 0 THEN 'failed'
-        ELSE 'served' END AS outcome,
-    if(read = 0 AND coalesce(written, 0) = 0, NULL, read) AS input_tokens,
-    if(coalesce(read, 0) = 0 AND written = 0 AND NOT embeds, NULL, written) AS output_tokens,
-    reused AS reused_tokens, written > output_tokens AS reasoned
-FROM c
-"""
 
 
-def read_traffic(source: TableSource, timezone: str | None = None, by: Sequence[str] = ()) -> "GatewayLog":
+def read_traffic(
+    source: TableSource, timezone: str | None = None, by: Sequence[str] = (), ordered: bool = True
+) -> "GatewayLog":
     """Read LiteLLM's spend logs or logging payloads, a Langfuse export, or any table of requests.
 
     `source` is a file, a folder or a DataFrame. A table's times with no offset are in `timezone`, or UTC.
     LiteLLM's and Langfuse's are always in UTC. `by` names further fields to keep, as `labels`.
+    A log that is not `ordered` is read by two threads. It can be summed, but not sampled.
     """
-    return GatewayLog(source, timezone, by)
+    return GatewayLog(source, timezone, by, ordered)
 
 
 class GatewayLog:
     """`frame` runs SQL on the view `requests`, whose `outcome` is served, cached or failed."""
 
-    def __init__(self, source: TableSource, timezone: str | None = None, by: Sequence[str] = ()) -> None:
+    def __init__(self, source: TableSource, timezone: str | None, by: Sequence[str], ordered: bool) -> None:
+        self.ordered = ordered
         self.source = "the DataFrame" if isinstance(source, pd.DataFrame) else str(source)
         self.timezone = timezone and _zone(timezone).key
         self.notes: list[str] = []
         self._parts: list[Part] = []
-        self._starts = [0]  # of each part, in the table `raw`
+        self._starts = [0]  # the first `row` of each part
         spill = mkdtemp(prefix="gar-")
         self._db = duckdb.connect(config={**_ENGINE, "temp_directory": spill})
         weakref.finalize(self, _close, self._db, spill)
@@ -108,6 +83,7 @@ class GatewayLog:
 
     def sample(self, n: int, seed: int = 0) -> list[Request]:
         """Up to n served requests that have a whole prompt, evenly drawn. A larger n starts with the same."""
+        assert self.ordered, "Only an ordered log can be sampled."
         found: list[Request] = []
         after, ids = "", Counter[str]()
         while len(found) < n and (rows := self._drawn(max(2 * n, 2000), seed, after)):
@@ -155,10 +131,12 @@ class GatewayLog:
     def _load(self, source: TableSource, by: Sequence[str]) -> None:
         lacking = []
         for part in parts_of(self._db, source, HEADER, self.notes):
-            if problem := _lacks(Selection(part)):
+            if problem := staging.lacks(Selection(part)):
                 lacking.append(problem)
                 continue
-            sql, params = _staged(Selection(part), by, self.timezone)
+            sql, params = staging.query(
+                Selection(part), by, self.timezone, self._starts[-1] if self.ordered else None
+            )
             into = "INSERT INTO raw" if self._parts else "CREATE TABLE raw AS"
             with self._reading(part.source):
                 self._starts.append(
@@ -173,24 +151,21 @@ class GatewayLog:
         self.notes += [f"Skipped {len(lacking) - 3:,} more like these."] * (len(lacking) > 3)
         marks = [part.decimal_mark for part in self._parts if part.decimal_mark != "."]
         blank = Column(self.source, "", pd.Series(), lambda: [*marks, "."][0])
-        local = not all(_in_utc(Selection(part)) for part in self._parts)
-        spellings.read_the_rest(self._db, blank, self._row, self.timezone if local else None)
-        self._drop_repeats()
-        self._db.execute(_REQUESTS)
+        local = not all(staging.in_utc(Selection(part)) for part in self._parts)
+        try:
+            spellings.read_the_rest(self._db, blank, self._row, self.timezone if local else None)
+        except GarError:
+            if not self.ordered:  # only the rows' order tells which one is wrong
+                self._db.close()
+                GatewayLog(source, self.timezone, by, ordered=True)
+            raise
+        self._db.execute(staging.REPEATS)
+        self._db.execute(staging.REQUESTS)
         self._check(by)
 
-    def _row(self, rowid: int) -> str:
-        part = self._parts[at := bisect_right(self._starts, rowid) - 1]
-        return f"{part.rows[rowid - self._starts[at]]}{f' of {part.source}' * (part.source != self.source)}"
-
-    def _drop_repeats(self) -> None:
-        """Exports overlap. But some servers reuse ids, so a repeat has the same model and second too."""
-        self._db.execute(
-            """UPDATE raw SET skip = 'repeat a request' WHERE rowid IN (
-                SELECT rowid FROM raw WHERE skip IS NULL AND id IN (SELECT id FROM raw GROUP BY id HAVING count(*) > 1)
-                QUALIFY row_number() OVER (PARTITION BY hash(id, model, floor(time), cached, failed)
-                    ORDER BY output_tokens DESC NULLS LAST, rowid) > 1)"""
-        )
+    def _row(self, row: int) -> str:
+        part = self._parts[at := bisect_right(self._starts, row) - 1]
+        return f"{part.rows[row - self._starts[at]]}{f' of {part.source}' * (part.source != self.source)}"
 
     def _check(self, by: Sequence[str]) -> None:
         skipped = dict(self._db.execute("SELECT skip, count(*) FROM raw GROUP BY 1 ORDER BY 1").fetchall())
@@ -200,7 +175,7 @@ class GatewayLog:
         self.notes += notes
         for at, name in enumerate(by):
             filled = self._db.execute(f"SELECT 1 FROM raw WHERE labels.g{at} IS NOT NULL LIMIT 1").fetchall()
-            if not filled and not any(Selection(part).has(name) for part in self._parts):
+            if not filled and name != "month" and not any(Selection(part).has(name) for part in self._parts):
                 known = [*self._parts[0].labels, "month", "day", "region"]
                 raise GarError(
                     f"{self.source} has no field {name!r} to group by. {suggest(name, known):.600}"
@@ -210,60 +185,3 @@ class GatewayLog:
 def _close(db: Any, spill: str) -> None:
     db.close()
     rmtree(spill, ignore_errors=True)
-
-
-def _in_utc(select: Selection) -> bool:
-    return select.has("start_time") and select.has("call_type", "trace_id")
-
-
-def _lacks(select: Selection) -> str | None:
-    tokens = (*FIELDS["input_tokens"], *FIELDS["output_tokens"], "total_tokens", "usage", "usage_details")
-    for name, names in {"model": FIELDS["model"], "completion_tokens": (*tokens, *FIELDS["prompt"])}.items():
-        if not select.has(*names):
-            hint = suggest(name, select.part.labels).replace("Known", "Its columns")
-            return (
-                f"{select.part.source} has no column {name!r}. {hint:.300} Give a row for each request, with "
-                "model, prompt_tokens and completion_tokens. From Langfuse, export observations, not traces."
-            )
-    return None
-
-
-def _staged(select: Selection, by: Sequence[str], timezone: str | None) -> tuple[str, dict[str, Any]]:
-    """The query for a part's rows of the table `raw`."""
-    texts = {name: select.field(name) for name in (*_TEXTS, *PARSED, "usage_details")}
-    if select.has("time") and select.has("date", "day"):
-        clock, date = select.field("clock"), select.field("date")
-        texts["time"] = f"if(regexp_matches({clock}, '^\\d?\\d:'), {date} || ' ' || {clock}, {texts['time']})"
-    groups = {f"g{at}": f"listed({select.group(name)})" for at, name in enumerate(by)}
-    sql, params = select.query(texts | groups | {"first": "c0"})
-    parsed = {name: f"as_count({name})" for name in COUNTS} | {"cost_usd": "as_amount(cost_usd)"}
-    parsed["time"] = "as_time(time)"
-    if timezone and not _in_utc(select):
-        parsed["time"], params = "as_local_time(time, $zone)", params | {"zone": timezone}
-    if select.has("usage_details"):  # Langfuse has a key for each kind of token, and they do not overlap
-        for name, kind in {
-            "input_tokens": "input|^prompt_tokens$",
-            "output_tokens": "output|^completion_tokens$",
-        }.items():
-            parsed[name] = f"coalesce(usage_of(usage_details, '{kind}'), {parsed[name]})"
-    beside = not select.has("prompt_tokens", "usage_details", "cached_tokens", "input_cached_tokens")
-    return (
-        rf"""SELECT if(id IS NULL, NULL, hash(id)) AS id, model, provider,
-        coalesce(region, nullif(regexp_extract(endpoint,
-            '//(?:[\w-]+\.)?([a-z-]+\d|[a-z\d]+)(?:\.amazonaws\.com|-aiplatform\.|\.api\.cognitive\.)', 1), ''))
-            AS region,
-        coalesce(lower(cached) IN ('true', 't', '1', '1.0', 'yes', 'y', 'hit', 'wahr', 'vrai'), false) AS cached,
-        coalesce(regexp_full_match(status, '(?i)fail.*|error|timeout|[45]\d\d(\.0)?'), false) AS failed,
-        contains(lower(concat(call_type, type, model)), 'embed') AS embeds, {beside} AS beside,
-        CASE WHEN {select.has("trace_id", "start_time")} AND lower(type) IN ({_NO_CALLS})
-                OR call_type LIKE '%mcp_tool%' OR (model IS NULL AND NOT failed
-                    AND coalesce(p_input_tokens, p_output_tokens, p_total_tokens, 0) = 0)
-                THEN 'are no calls to a model'
-            WHEN regexp_full_match(coalesce(model, first), '(?i)(grand |sub)?totals?:?|sum|model')
-                THEN 'are totals or headers' END AS skip,
-        {", ".join(f"p_{n} AS {n}, if(p_{n} IS NULL AND skip IS NULL, texts.{n}, NULL) AS odd_{n}" for n in PARSED)},
-        struct_pack(none := true{"".join(f", {name}" for name in groups)}) AS labels
-        FROM (SELECT *, {", ".join(f"{value} AS p_{name}" for name, value in parsed.items())} FROM ({sql})) AS texts
-    """,
-        params,
-    )

@@ -44,12 +44,14 @@ def read_the_rest(db: Any, blank: Column, row_of: Callable[[int], str], timezone
         # Times of one hour are spelt alike, so one of them stands for all.
         key, rest = ("hour_in({})", "past_hour({})") if name == "time" else ("{}", "0")
         odd = db.execute(
-            f"""SELECT arg_min(odd_{name}, rowid) AS cell, min(rowid) AS row FROM raw
+            f"""SELECT arg_min(odd_{name}, row) AS cell, min(row) AS row FROM raw
             WHERE odd_{name} IS NOT NULL GROUP BY {key.format(f"odd_{name}")}
             ORDER BY row LIMIT {MAX_SPELLINGS + 1}"""
         ).df()
         check_limit(blank.source, len(odd), MAX_SPELLINGS, f"unusual spellings of {name}")
-        cells = pd.Series(odd["cell"].to_numpy(), odd["row"].map(row_of).to_numpy(), "str")
+        cells = pd.Series(
+            odd["cell"].to_numpy(), odd["row"].map(row_of) if odd["row"].is_unique else None, "str"
+        )
         column = replace(blank, label=name, cells=cells)
         field = "input_tokens" if name in COUNTS else name
         db.register(
