@@ -68,7 +68,8 @@ test: $(call needs,test) ## Run ruff, mypy, import-linter, the tests, the doctes
 	$(PYTEST) --nbval --nbval-current-env notebooks tests gar workbench --ignore notebooks/12_cascades.ipynb
 
 test-full: export GAR_GATEWAY_PYTHON ?= $(CURDIR)/.venv-gateway/bin/python
-test-full: $(call needs,test-full) .venv-gateway/.has-litellm ## Run the slow tests: real studies, Chromium, the wheel, LiteLLM
+test-full: $(call needs,test-full) .venv-gateway/.has-litellm ## Run the slow tests: real studies, Chromium, the wheel, LiteLLM, PostgreSQL
+	$(PY) tests/postgres.py
 	$(PYTEST) -m full
 
 bench: $(call needs,test-full) ## Run the benchmarks behind docs/performance.md
@@ -80,7 +81,7 @@ pins: .venv/.created ## Bring the constraints files in line with pyproject.toml 
 	$(PIN) --extra litellm --output-file constraints-gateway.txt
 
 clean: ## Remove the environments and caches. Downloads and reports stay
-	rm -rf .venv .venv-gateway .hypothesis .mypy_cache .pytest_cache .ruff_cache build dist
+	rm -rf .venv .venv-gateway .postgres .hypothesis .mypy_cache .pytest_cache .ruff_cache build dist
 	find . -name .git -prune -o \( -name __pycache__ -o -name .ipynb_checkpoints \) -prune -exec rm -rf {} +
 
 %/.created:

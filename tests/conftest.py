@@ -21,6 +21,7 @@ os.environ["MPLBACKEND"] = "Agg"
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
     os.environ["GAR_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["GAR_SPOOL_DIR"] = str(tmp_path_factory.mktemp("spool"))
     os.environ.setdefault("GAR_DATA_DIR", str(ROOT / "data" / "raw"))
 
 
@@ -42,3 +43,11 @@ def shared():
     if not folder.is_dir():
         pytest.skip("needs the third-party samples in ../shared")
     return folder
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    from postgres import Postgres
+
+    with Postgres() as server:
+        yield server

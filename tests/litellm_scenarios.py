@@ -22,7 +22,7 @@ def chat(text):
 
 async def sdk():
     import litellm
-    from serving_support import POOL, hand_router
+    from serving_support import POOL, figures, hand_router
 
     from gar.gateway import GarPlugin
 
@@ -146,7 +146,7 @@ async def sdk():
             deadline = time.monotonic() + 10
             while plugin.traffic.totals().reported < reports and time.monotonic() < deadline:
                 await asyncio.sleep(0.02)
-            results[name] = vars(plugin.traffic.totals()) | {"answer": answer, "calls": server.calls}
+            results[name] = figures(plugin.traffic) | {"answer": answer, "calls": server.calls}
             plugin.close()
 
         server.calls, server.bodies, server.down = [], [], {"small-FR"}
@@ -170,7 +170,7 @@ async def sdk():
 async def abilities():
     """The pool knows nothing of what its models take, so all that counts here is the deployments' word."""
     import litellm
-    from serving_support import IMAGE, POOL, TOOL, easy, hand_router
+    from serving_support import IMAGE, POOL, TOOL, easy, figures, hand_router
 
     from gar.gateway import GarPlugin
 
@@ -241,9 +241,9 @@ async def abilities():
             except Exception as raised:
                 error = f"{type(raised).__name__}: {raised}"
             deadline, totals = time.monotonic() + 10, plugin.traffic.totals
-            while totals().reported < sum(totals().by_choice) and time.monotonic() < deadline:
+            while totals().reported < totals().requests and time.monotonic() < deadline:
                 await asyncio.sleep(0.02)
-            results[name] = vars(totals()) | {"error": error, "calls": server.calls}
+            results[name] = figures(plugin.traffic) | {"error": error, "calls": server.calls}
             results[name]["refused"] = plugin.health()["refused"]
             plugin.close()
     return results | {"signals": noted["routing_plugin_signals"]["gar"]}
@@ -252,7 +252,7 @@ async def abilities():
 async def cascades():
     import litellm
     from litellm.integrations.custom_logger import CustomLogger
-    from serving_support import ANSWERS, SUM, TOOL, cascade_router
+    from serving_support import ANSWERS, SUM, TOOL, cascade_router, figures
 
     from gar.gateway import GarPlugin
     from gar.grid import FixedGrid
@@ -345,7 +345,7 @@ async def cascades():
             while len(spend) < sum(one not in down for one in server.calls) and time.monotonic() < deadline:
                 await asyncio.sleep(0.02)
             await asyncio.sleep(0.05)
-            results[name] = vars(plugin.traffic.totals()) | {"answer": answer, "failures": plugin.failures}
+            results[name] = figures(plugin.traffic) | {"answer": answer, "failures": plugin.failures}
             results[name] |= {"calls": server.calls, "bodies": server.bodies, "spend": list(spend)}
             plugin.close()
     return results
@@ -354,7 +354,7 @@ async def cascades():
 async def efforts():
     """One deployment for both entries: "easy" gets the low effort, and "hard" the high."""
     import litellm
-    from serving_support import effort_router
+    from serving_support import by_choice, effort_router
 
     from gar.gateway import GarPlugin
 
@@ -393,7 +393,7 @@ async def efforts():
             route = plugin.traffic.route
             plugin.traffic.route = lambda *known, route=route, cap=cap: route(*known)._replace(max_tokens=cap)
             await scenario(litellm.Router(deployments, plugins=[plugin]))
-            results[name] = {"bodies": server.bodies, "by_choice": plugin.traffic.totals().by_choice}
+            results[name] = {"bodies": server.bodies, "by_choice": by_choice(plugin.traffic)}
             plugin.close()
     return results
 

@@ -13,7 +13,7 @@ import numpy as np
 from prometheus_client.parser import text_string_to_metric_families
 
 import gar
-from gar import GARRouter, LinearCarbonEstimator, Log, ModelMetadata, ModelPool, Queries
+from gar import GARRouter, LinearCarbonEstimator, Log, ModelMetadata, ModelPool, Queries, Query
 from gar.estimators import AccuracyEstimator, LatencyEstimator, LengthEstimator
 from gar.grid import FixedGrid
 
@@ -73,6 +73,22 @@ def hand_router(pool=POOL, **options):
     return GARRouter(*parts, length_estimator=Constant(POOL), **options)
 
 
+BUDGET = {"policy": "budget", "budget_g": 1.0, "window": 10, "region_caps": {"FR": 0.5}}
+ROUTERS = [
+    BUDGET,
+    BUDGET | {"window": None},
+    {"policy": "primal-dual", "budget_g": 1.0},
+    {"region_caps": {"FR": 0.3}},
+    {"pool": LISTED, "baseline": "small", "max_cost": 4.0},
+    {"pool": POOL.with_models({"large": {"usd_per_m_input": 1, "usd_per_m_output": 10}})},
+    {},
+]
+QUERIES = [
+    Query(prompt=["easy", "hard", "hopeless"][n % 3], allowed_regions=["DE"] if n % 4 == 0 else None)
+    for n in range(30)
+]
+
+
 def effort_router(names=("gpt-5@low", "gpt-5@high"), like=None, efforts=("low", "high"), sizes=(70, 70)):
     """`hand_router`, with one model at two efforts in place of the small and the large."""
     pool = ModelPool(
@@ -91,6 +107,24 @@ def samples(text):
     for sample in (sample for family in text_string_to_metric_families(text) for sample in family.samples):
         found[sample.name] = found.get(sample.name, 0) + sample.value
     return found
+
+
+def by_choice(traffic, count="requests"):
+    """A count for each of the router's choices, in their order."""
+    found = traffic.ledger.totals.by_choice()
+    return [getattr(found.get((item.name, item.region)), count, 0) for item in traffic.router.choices.items]
+
+
+def figures(traffic):
+    """The totals, for JSON."""
+    return traffic.totals()._asdict() | {"by_choice": by_choice(traffic)}
+
+
+def crash(traffic):
+    """End as a killed process does, once its last reply has gone out."""
+    traffic.store.sync()
+    traffic.store.sync = lambda: None
+    traffic.close()
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from serving_support import (
     TOOL,
     ByWord,
     Constant,
+    by_choice,
     easy,
     effort_router,
     hand_router,
@@ -114,7 +115,11 @@ def test_an_unhealthy_pick_gives_way_to_the_routers_next_best(options, caplog):
     for _ in range(2):
         assert select(gateway, "easy", ["medium-DE", "large-DE"]) == ["medium-DE"]
     totals = gateway.traffic.totals()
-    assert (totals.by_choice, totals.violations, totals.estimated_g) == ([0, 2, 0], 0, pytest.approx(1.6))
+    assert (by_choice(gateway.traffic), totals.violations, totals.estimated_g) == (
+        [0, 2, 0],
+        0,
+        pytest.approx(1.6),
+    )
     assert caplog.text.count("small in DE has no healthy deployment") == 1
 
 
@@ -125,7 +130,7 @@ def test_retries_follow_the_routers_ranking_and_are_one_request():
     for _ in range(2):
         gateway.report(call.id, call.next, 500, None, 5.0)
     totals = gateway.traffic.totals()
-    assert (totals.by_choice, totals.estimated_g, totals.reported_g) == (
+    assert (by_choice(gateway.traffic), totals.estimated_g, totals.reported_g) == (
         [0, 0, 1],
         *map(pytest.approx, (40, 20)),
     )
@@ -142,14 +147,17 @@ def test_a_retry_moves_the_caps_and_the_budget_to_where_it_ran():
         1,
         pytest.approx(GRAMS["large", "DE"] / 100),
     )
-    assert gateway.traffic.totals().by_choice == [0, 0, 1, 0]
+    assert by_choice(gateway.traffic) == [0, 0, 1, 0]
 
 
 def test_usage_from_another_place_is_booked_there(gateway):
     select(gateway, "easy", call=(call := Call()))
     gateway.report(call.id, ("large", "DE"), 1000, None, 5.0)
     totals = gateway.traffic.totals()
-    assert (totals.by_choice, totals.reported_g) == ([0, 0, 1, 0], pytest.approx(GRAMS["large", "DE"]))
+    assert (by_choice(gateway.traffic), totals.reported_g) == (
+        [0, 0, 1, 0],
+        pytest.approx(GRAMS["large", "DE"]),
+    )
 
 
 def test_a_router_that_does_not_open_needs_a_named_fallback(tmp_path, caplog):
@@ -172,7 +180,7 @@ def test_two_cloud_regions_in_one_zone_are_two_places():
     for region in regions:
         assert select(gateway, "easy", among, allowed_regions=region) == [f"small-{region}"]
         assert select(gateway, "boom", among, allowed_regions=region) == [f"large-{region}"]
-    assert gateway.traffic.totals().by_choice == [1, 1, 1, 1]
+    assert by_choice(gateway.traffic) == [1, 1, 1, 1]
     assert select(gateway, "easy", ["small-europe-west3"], allowed_regions="Germany") == [
         "small-europe-west3"
     ]
@@ -184,7 +192,7 @@ def test_a_deployment_in_a_cloud_region_serves_for_the_pools_zone(gateway):
     among = ["small-europe-west3", "small-eu-central-1", "small-FR"]
     assert select(gateway, "easy", among, allowed_regions="DE") == among[:2]
     assert select(gateway, "easy", among, allowed_regions="europe-west3") == among[:1]
-    assert (gateway.traffic.totals().by_choice, gateway.failures) == ([2, 0, 0, 0], 0)
+    assert (by_choice(gateway.traffic), gateway.failures) == ([2, 0, 0, 0], 0)
 
 
 @pytest.mark.parametrize("text", ["hard", "boom"])
@@ -251,7 +259,7 @@ def test_a_request_that_no_model_can_take_is_refused_and_not_charged(
     gateway = Gateway(hand_router(pool), live_grid=False)
     with pytest.raises(kind, match=f"No model can take this request.*{message}"):
         select(gateway, messages, info=info, allowed_models=models)
-    assert (sum(gateway.traffic.totals().by_choice), gateway.refused, gateway.failures) == (0, 1, 0)
+    assert (gateway.traffic.totals().requests, gateway.refused, gateway.failures) == (0, 1, 0)
 
 
 @pytest.mark.parametrize(

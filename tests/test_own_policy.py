@@ -112,10 +112,10 @@ def test_it_is_saved_and_loaded_with_its_settings_and_accounts(Brisk, tmp_path):
     assert (loaded.policy, loaded.certificate) == (router.policy, router.certificate)
     assert loaded.route_many(LOG.queries).equals(router.route_many(LOG.queries))
     assert GarSettings.load(tmp_path / "s.json").build() == Brisk(per_second=0.01, keep=0.8)
-    Traffic(loaded, tmp_path / "state").close()
-    Traffic(loaded, tmp_path / "state").close()
-    with pytest.raises(GarError, match="per_second differs"):
-        Traffic(loaded.replace(per_second=0.2), tmp_path / "state")
+    with Traffic(loaded, tmp_path / "state") as traffic:
+        traffic.route(LOG.queries[0])
+    with Traffic(loaded.replace(per_second=0.2), tmp_path / "state") as traffic:
+        assert traffic.totals().requests == 1
 
     elsewhere = subprocess.run(
         [sys.executable, "-m", "gar", "route", tmp_path / "r.gar", "Hi"], capture_output=True

@@ -16,11 +16,18 @@ def serve(
         str, typer.Option(help="The address to bind. Any but loopback needs a bearer token in GAR_TOKEN.")
     ] = "127.0.0.1",
     state: Annotated[
-        Path | None,
+        str | None,
         typer.Option(
-            help="The file that carries the accounts across restarts. By default ROUTER.state, "
-            "for a router with a budget or region caps."
+            metavar="FILE|URL",
+            help="The ledger: a file, sqlite:///FILE, or for replicas postgresql://USER@HOST/DATABASE. "
+            "By default ROUTER.state, for a trial or a router with a budget, caps or a limit on the bill.",
         ),
+    ] = None,
+    shadow: Annotated[
+        bool, typer.Option("--shadow", help="Decide and record, and change no request.")
+    ] = False,
+    share: Annotated[
+        float | None, typer.Option(metavar="0.05", help="Route only this share of the sessions.")
     ] = None,
     live_grid: Annotated[
         bool,
@@ -36,7 +43,12 @@ def serve(
         ),
     ] = None,
 ) -> None:
-    """Serve routing, feedback, metrics, the live grid and ESG extraction over HTTP."""
+    """Serve routing, feedback, metrics, the live grid and ESG extraction over HTTP.
+
+    When the router's file changes, the service takes the new router and keeps its accounts.
+    """
     from gar._utils import require
 
-    require("gar.service.server", "serve").run(router, host, port, state, live_grid, extractor)
+    require("gar.service.server", "serve").run(
+        router, host, port, extractor, live_grid, state=state, shadow=shadow, share=share
+    )

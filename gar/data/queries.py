@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from math import isfinite
 from operator import attrgetter
 from typing import Any, Self
+from uuid import UUID
 
 import numpy as np
 
@@ -32,6 +33,7 @@ class Query:
     and every turn counts towards `input_tokens`. It goes only to a model that accepts all it `needs`, and
     whose context window holds the prompt and the answer, or `max_tokens` if the caller asks for that room.
     A query with a `deadline`, spelt as `timestamp` is, may wait: its decision has a `start`.
+    Queries with the same `session_id` go to the same model, for as long as that can serve them.
     """
 
     features: Any = None
@@ -45,6 +47,7 @@ class Query:
     needs: Sequence[str] | None = None
     max_tokens: float | None = None
     deadline: datetime | str | float | None = None
+    session_id: str | None = None
 
     def __post_init__(self) -> None:
         if is_chat(self.prompt):
@@ -76,6 +79,7 @@ class Queries:
     max_tokens: np.ndarray | None = None
     query_id: np.ndarray | None = None
     deadline: np.ndarray | None = None
+    session_id: np.ndarray | None = None
     parsed: np.ndarray | None = None  # each prompt as some features read it, so that it is read only once
     parsed_by: object = None  # the function that read them
     weighted: bool = False  # whether the features' scales say how much each matters, so must be kept
@@ -183,6 +187,10 @@ def _texts(name: str, cells: list[Any]) -> np.ndarray:
     return np.array(cells, dtype=object)
 
 
+def _ids(name: str, cells: list[Any]) -> np.ndarray:
+    return _texts(name, [str(cell) if isinstance(cell, int | np.integer | UUID) else cell for cell in cells])
+
+
 def _times(name: str, cells: list[Any]) -> np.ndarray:
     def seconds(cell: Any) -> float | None:
         time = datetime.fromisoformat(str(cell)) if isinstance(cell, str | np.datetime64) else cell
@@ -234,4 +242,5 @@ _CONVERT = {
     "needs": _needs,
     "max_tokens": _counts,
     "deadline": _times,
+    "session_id": _ids,
 }

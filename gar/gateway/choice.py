@@ -17,8 +17,8 @@ from gar.data.regions import nearest
 from gar.gateway.abilities import Demand, Fit
 from gar.gateway.entries import Entries, behind
 from gar.gateway.limits import Deployment, Limits, labels_of, metadata_of, stated_in
-from gar.router import Decision, GARRouter, load
-from gar.traffic import AlreadyReported, Traffic, UnknownRequest, query_of
+from gar.router import Decision, GARRouter
+from gar.traffic import AlreadyReported, RouterFile, Traffic, UnknownRequest, health, query_of
 from gar.traffic.requests import can_be_judged
 
 Place = tuple[str, str]  # a model, and the key of the region that it runs in
@@ -84,18 +84,16 @@ class Gateway:
         self._missed: set[Place] = set()
         self._merits: dict[Place, tuple[float, float]] = {}
         try:
-            loaded = router if isinstance(router, GARRouter) else load(router)
+            source = router if isinstance(router, GARRouter) else RouterFile(router)
         except GarError as error:
             if fallback is None:
                 raise
             self._unloaded = f"{error} Every request goes to the fallback, {fallback}."
             _logger.error("%s", self._unloaded)
             return
+        loaded = source if isinstance(source, GARRouter) else source.router
         self.fallback = (loaded.pool.largest if fallback is None else loaded.pool[fallback]).name
-        if isinstance(router, GARRouter):
-            self.traffic = Traffic(loaded, state, live_grid)
-        else:
-            self.traffic = Traffic.of_file(loaded, router, state, live_grid)
+        self.traffic = Traffic(source, state, live_grid)
         self.cascades, self._entries = loaded.cascade is not loaded.dispatcher, Entries(list(loaded.pool))
         self._models = {(item.name, place_of(item.region)): item for item in loaded.choices.items}
         self._choices = {place: i for i, place in enumerate(self._models)}
@@ -204,18 +202,18 @@ class Gateway:
         """Feed usage back, for the place that answered. The pool's own prices win over `cost_usd`."""
         if self.traffic is None:
             return
-        if self._models[place].has_own_price:
+        if (model := self._models[place]).has_own_price:
             cost_usd = None
         with suppress(AlreadyReported, UnknownRequest):
             usage = output_tokens, input_tokens, latency_ms
-            self.traffic.settle(request_id, *usage, served_by=self._choices[place], cost_usd=cost_usd)
+            self.traffic.settle(request_id, *usage, (model.name, model.region), cost_usd)
 
     def health(self) -> dict[str, Any]:
         """As the service's /health, with counts of the requests that routing failed on, or no model took."""
         counts = {"failures": self.failures, "refused": self.refused}
         if self.traffic is None:
             return {"status": "degraded", "problems": [self._unloaded], "router": None} | counts
-        return self.traffic.health() | counts
+        return health(self.traffic) | counts
 
     def close(self) -> None:
         if self.traffic is not None:
@@ -288,7 +286,7 @@ class Gateway:
                 decision = self.traffic.reroute(call.id, query, available, call.cascade)
             call.id, call.decision = decision.id, decision if decision.may_follow else decision.receipt
             call.query = query if decision.may_follow else None
-            self.traffic.standing()
+            self.traffic.release.review.standing()
             return list(self._choices)[decision.choice]
         except Exception as error:
             cause = cause_of(error)

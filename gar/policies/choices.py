@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
+from enum import IntEnum
 from functools import cached_property
 from operator import attrgetter
 from typing import Any
@@ -18,6 +19,14 @@ from gar.estimators.predictor import Prediction
 from gar.grid import Grid
 from gar.grid.waiting import plan, present
 from gar.policies.today import Mix
+
+
+class Kept(IntEnum):
+    """Whether a request was kept where its conversation is, and whether a free pick was more accurate."""
+
+    NO = 0
+    FREELY = 1
+    AT_A_LOSS = 2
 
 
 @dataclass(slots=True)
@@ -45,6 +54,7 @@ class Estimates:
     own_tokens: Any = None
     max_tokens: np.ndarray | None = None  # (queries,): the caller's own limit on the answer, or NaN
     held_back: np.ndarray | None = None  # (queries,): whether the limit on the bill cost it accuracy
+    kept: np.ndarray | None = None  # (queries,): each one's `Kept`; None if no request has a conversation
     obstacle: np.ndarray | None = None  # each choice's `Obstacle`, if it would be allowed otherwise
     unserved: np.ndarray | None = None  # (queries,): whether no allowed choice can take it
     # These are None unless some query has a deadline. Then `carbon_g` is the forecast for the `start`.

@@ -57,7 +57,7 @@ class Controller:
         """The requests and grams that a ledger holds for each UTC day since 1970, routed or not."""
 
     def terms(self, choices: Choices) -> Any:
-        """What gives its state a meaning, as JSON. A refitted router goes on from it if these are the same."""
+        """What gives its state a meaning, as JSON. A refitted router with the same terms goes on from it."""
 
     def state(self) -> dict[str, Any]:
         return {key: copy(getattr(self, key)) for key in self.moving}

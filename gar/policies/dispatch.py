@@ -66,6 +66,13 @@ class Dispatcher:
         self._index()
         return self
 
+    def led_by(self, controller: Controller) -> "Dispatcher":
+        """With the same accounts, and one more controller, which steers first."""
+        twin = copy(self)
+        twin.controllers = [controller, *self.controllers]
+        twin._index()
+        return twin
+
     def without_controllers(self) -> "Dispatcher":
         self.controllers = []
         self._index()

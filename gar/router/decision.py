@@ -1,10 +1,12 @@
 """A routed request, and why its pick won and each other choice lost."""
 
 import json
+import time
 from dataclasses import dataclass, field
 from datetime import datetime
 from html import escape
 from math import inf, isnan
+from secrets import token_hex
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from gar._utils import GarError, columns, figures
@@ -36,10 +38,7 @@ class Bill(NamedTuple):
 
 
 class Decision(NamedTuple):
-    """One routed request, the same for Python, the command line, the service and LiteLLM.
-
-    The ledger stores the fields up to `certified`, in this order.
-    """
+    """One routed request, the same for Python, the command line, the service and LiteLLM."""
 
     id: str
     ticket: int  # its place in a budget's accounts; -1 if it was only looked at
@@ -125,6 +124,7 @@ class Explanation:
             barred = [(e.barred, e.allowed | (e.obstacle > 0))]
             barred += [(str(one), e.obstacle != one) for one in Obstacle if one]
         usd = [if_known(cost) for cost in e.cost_usd[0].tolist()]
+        kept = e.kept is not None and e.kept.item(0)
         dear = overruns(e, policy)[0] > 0 if policy.max_cost else [False] * len(usd)
         limits = [(reason, met[0].tolist()) for reason, met in (*barred, *policy.limits(e))]
 
@@ -132,6 +132,8 @@ class Explanation:
             failed = " and ".join(reason for reason, met in limits if not met[choice])
             if choice == pick:
                 return "picked" + (f", though {failed}" if failed else "")
+            if kept and not failed and e.choices.model[choice] != e.choices.model[pick]:
+                return "the conversation is on another model"
             if not failed and not doubt and values[choice] < plain[choice] > plain[pick] + NOISE:
                 return "less accurate than the certificate needs"
             if failed or values[choice] == -inf:
@@ -152,6 +154,8 @@ class Explanation:
         won = f"{label} picks {candidates[pick].model} in {candidates[pick].region}"
         if e.unserved is not None and e.unserved.item(0):
             why = "no model can take this request, a violation, and this one comes nearest"
+        elif kept:
+            why = "the conversation is on this model" + ", though that breaks a limit" * violated
         elif dear[pick] and violated and not offer.violated[0]:
             why = "every choice would take the bill past its limit, a violation"
         elif dear[top] and values[pick] < values[top] - NOISE:
@@ -241,6 +245,11 @@ class Explanation:
 
     def _repr_html_(self) -> str:
         return f"<pre>{escape(repr(self))}</pre>"
+
+
+def new_id() -> str:
+    """Ids that are made together sort together, so a ledger's index grows at one end."""
+    return f"{time.time_ns() >> 24:010x}{token_hex(7)}"
 
 
 def if_known(figure: float) -> float | None:

@@ -2,11 +2,10 @@
 
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from math import isfinite, isnan
-from secrets import token_hex
 from threading import RLock
 from typing import TYPE_CHECKING, Any, Self
 from warnings import warn
@@ -28,10 +27,12 @@ from gar.grid import FixedGrid, Grid
 from gar.policies import Choices, Estimates, Policy
 from gar.policies.base import UNSERVED
 from gar.policies.certificate import GRID_TOLERANCE, Certificate
+from gar.policies.choices import Kept
 from gar.policies.dispatch import Dispatcher
 from gar.router import archive, storage
-from gar.router.decision import NO_CERTIFICATE, Decision, Explanation, if_known
+from gar.router.decision import NO_CERTIFICATE, Decision, Explanation, if_known, new_id
 from gar.router.run import Reply, Run
+from gar.router.sessions import Conversations, Pins
 from gar.router.settings import OPTIONS, GarSettings
 from gar.router.table import table_of
 
@@ -103,6 +104,7 @@ class GARRouter:
             self.predictor = replace(predictor, novelty=None)
         self._holds: bool | None = None
         self._gaps: dict[str, str | None] = {}  # what was last said of each region's forecast
+        self.sessions = Pins()  # the model of each conversation; not saved with the router
         self.lock = RLock()  # around the dispatcher, and any ledger that must stay in step with it
 
     @property
@@ -123,6 +125,8 @@ class GARRouter:
         if e.max_tokens is not None:
             for row in np.flatnonzero(e.max_tokens < e.tokens[np.arange(len(e)), e.choices.model[choice]]):
                 reasons[row] = reasons[row] or "max_tokens is less than the answer is expected to need"
+        for row in () if e.kept is None else np.flatnonzero(e.kept == Kept.AT_A_LOSS):
+            reasons[row] = reasons[row] or "its conversation is on a less accurate model than it would get"
         return reasons
 
     def estimate(self, queries: QueriesLike) -> Estimates:
@@ -136,7 +140,7 @@ class GARRouter:
         A budget counts the request at its estimate. To correct that later, use `decide` and `feedback`.
         `decide` also gives the `start` of a query with a deadline.
         """
-        choice, violated, _ = self._pick(e := self.estimate(_one(query, known)))
+        choice, violated, _ = self._pick(queries := _one(query, known), e := self.estimate(queries))
         model = self.choices.items[choice.item()]
         if e.caps is not None and (cap := e.to_send(0, e.cap_on(choice).item())):
             model = replace(model, params=model.params_under(cap))
@@ -154,7 +158,7 @@ class GARRouter:
         here for its start. Every call is counted at its real size, so no `feedback` is needed.
         """
         queries = _one(query, known)
-        run = Run(self, self.decide_many(queries, cascade=True)[0], queries[0].prompt)
+        run = Run(self, self.decide_many(queries, cascade=True)[0], queries[0].prompt, queries[0].session_id)
         asked = queries[0].max_tokens
         while (decision := run.next) is not None:
             if decision.start is not None:
@@ -174,7 +178,7 @@ class GARRouter:
         If there are deadlines, it has a `start` too, and `attrs["waiting_saves_g"]` is the forecast saving.
         """
         queries = Queries.of(queries)
-        choice, violated, _ = self._pick(e := self.estimate(queries))
+        choice, violated, _ = self._pick(queries, e := self.estimate(queries))
         return table_of(queries, e, choice, violated, self.uncovered(e, choice))
 
     def decide(
@@ -195,12 +199,14 @@ class GARRouter:
         available: np.ndarray | None = None,
         record: Callable[[list[Decision]], None] | None = None,
         cascade: bool = False,
+        bound: Sequence[int | None] | None = None,
     ) -> list[Decision]:
         """A decision for each query. If one is refused, none is counted. Without `charge`, it only looks.
 
         `available` is a mask of the `choices` that may be used: one row for all queries, or one for each.
         `record` is given the decisions before any other thread can make more. With `cascade`, each is the
-        first call of a `Run`, which you must drive to its end. Without, each is the best single call.
+        first call of a `Run`, which you must drive to its end. Without, or in a conversation that has begun,
+        each is the best single call. `bound` gives each query the choice that it must take, or None.
         """
         queries, choices = Queries.of(queries), self.choices
         prediction = self.predictor.predict(queries)
@@ -211,7 +217,9 @@ class GARRouter:
         baseline_g, baseline_usd = choices.today_g(prediction, queries), choices.today_usd(usd)
         with self.lock:
             first = self.dispatcher.ticket
-            picks, violated, price = self._pick(e, charge, cascade)
+            bound = bound if bound and any(choice is not None for choice in bound) else None
+            cascade = cascade and not bound and not self.in_conversation(queries.session_id)
+            picks, violated, price = self._pick(queries, e, charge, cascade, bound)
             carbon_g = e.emitted_g
             billed = choices.spread(usd) if e.spent is None else e.billed_usd
             caps = None if e.caps is None else e.cap_on(picks).tolist()
@@ -219,7 +227,7 @@ class GARRouter:
             uncovered = self.uncovered(e, picks)
             decisions = [
                 Decision(
-                    token_hex(12),
+                    new_id(),
                     first + i if charge else -1,
                     choice,
                     carbon_g.item(i, choice),
@@ -247,9 +255,9 @@ class GARRouter:
     def further(self, first: Decision, e: Estimates, choice: int, cap: float, violated: bool) -> Decision:
         """A `Run`'s next call, which has been charged. The request's baseline was counted with the first."""
         carbon_g, model = e.carbon_g.item(0, choice), self.choices.model.item(choice)
-        energy_wh = self._energy_wh(model, e.tokens.item(0, model), first.input_tokens)
+        energy_wh = self.energy_wh(self.pool.names[model], e.tokens.item(0, model), first.input_tokens)
         return first._replace(
-            id=token_hex(12),
+            id=new_id(),
             ticket=self.dispatcher.ticket,
             choice=choice,
             model=(item := self.choices.items[choice]),
@@ -263,12 +271,21 @@ class GARRouter:
             estimates=None,
         )
 
-    def _pick(self, e: Estimates, charge: bool = True, cascade: bool = False) -> Any:
+    def in_conversation(self, sessions: Any) -> bool:
+        """Whether any of these session ids already has a model."""
+        return sessions is not None and any(one and self.sessions.get(one) for one in sessions)
+
+    def _pick(
+        self, queries: Queries, e: Estimates, charge: bool = True, cascade: bool = False, bound: Any = None
+    ) -> Any:
         if e.start is not None and charge and len(e):
             self._warn_of_gaps(e.now.max())
         with self.lock:
             dispatcher = self.cascade if cascade else self.dispatcher
-            return (dispatcher if charge else dispatcher.copy()).decide(e)
+            dispatcher = dispatcher if charge else dispatcher.copy()
+            if queries.session_id is None and bound is None:
+                return dispatcher.decide(e)
+            return Conversations(self.sessions, queries.session_id, bound, charge).decide(dispatcher, e)
 
     def _warn_of_gaps(self, now: float) -> None:
         """Log what a region's forecast lacks, once for as long as it lacks it."""
@@ -296,8 +313,10 @@ class GARRouter:
         prompt_tokens = receipt.input_tokens if input_tokens is None else input_tokens
         if not all(isfinite(count) and count >= 0 for count in (output_tokens, prompt_tokens)):
             raise GarError(f"The token counts are {output_tokens} and {prompt_tokens}. Give 0 or more.")
-        energy_wh = self._energy_wh(self.pool.names.index(receipt.model.name), output_tokens, prompt_tokens)
-        carbon_g = energy_wh * self.metered(receipt).grams_per_wh
+        start, region = receipt.start, receipt.model.region
+        known = None if start is None else self.known_grams_per_wh(region, start.timestamp())
+        energy_wh = self.energy_wh(receipt.model.name, output_tokens, prompt_tokens)
+        carbon_g = energy_wh * (receipt.grams_per_wh if known is None else known)
         if receipt.ticket >= 0:
             with self.lock:
                 self.dispatcher.settle(receipt.ticket, carbon_g - receipt.carbon_g)
@@ -305,19 +324,17 @@ class GARRouter:
                     self.dispatcher.planner.cuts += receipt.is_cut(output_tokens, cut)
         return carbon_g
 
-    def _energy_wh(self, model: int, output_tokens: float, input_tokens: float) -> float:
+    def energy_wh(self, model: str, output_tokens: float, input_tokens: float) -> float:
+        """What one call of this size takes, before the PUE."""
         tokens = np.full((1, len(self.pool)), float(output_tokens))
         queries = Queries(1, input_tokens=np.array([input_tokens], float))
-        return self.predictor.carbon.energy_wh(self.pool, queries, tokens).item(model)
+        return self.predictor.carbon.energy_wh(self.pool, queries, tokens).item(self.pool.names.index(model))
 
-    def metered(self, receipt: Decision) -> Decision:
-        """The receipt with the real intensity at its start in place of the forecast, if the grid has it."""
-        if receipt.start is None:
-            return receipt
-        region = receipt.model.region
-        grams = self.grid.known(region, np.array([receipt.start.timestamp()])).item()
-        grams *= self.choices.pue_in(region) / 1000
-        return receipt if isnan(grams) else receipt._replace(grams_per_wh=grams)
+    def known_grams_per_wh(self, region: str, start: float) -> float | None:
+        """The real intensity at a call's start, in place of its forecast; None if the grid lacks it."""
+        return if_known(
+            self.grid.known(region, np.array([start])).item() * self.choices.pue_in(region) / 1000
+        )
 
     def replace(self, grid: Grid | None = None, **options: Any) -> Self:
         """A fresh router with another grid or other settings. Its certificate is void if they bear on it."""

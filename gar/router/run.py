@@ -87,10 +87,13 @@ class Run:
     to `answered`, until `next` is None. `first` is from `router.decide(..., cascade=True)`.
     """
 
-    def __init__(self, router: Any, first: Decision, prompt: str | None = None) -> None:
+    def __init__(
+        self, router: Any, first: Decision, prompt: str | None = None, session_id: str | None = None
+    ) -> None:
         self.router, self.calls, self.why_uncertified = router, list[Call](), first.why_uncertified
         self.next: Decision | None = first
         self._prompt, self._best, self._chains, self._e = prompt, 0, None, first.estimates
+        self._session_id = session_id
         if first.may_follow:
             if first.estimates is None:
                 raise GarError("A receipt has no estimates. Give the decision that it came from.")
@@ -115,6 +118,17 @@ class Run:
             raise GarError(
                 f"The call gave {type(reply).__name__}. Return gar.Reply(text=..., output_tokens=...)."
             )
+        self.take(made, reply, carbon_g)
+        self.next = self._chains and self._follow(available, record)
+        if self.next is None and self.cut and made.may_follow and self.standing.decision.max_tokens is None:
+            self.why_uncertified = self.why_uncertified or "no answer was whole, though the router set no cap"
+        if self.next is None and self._session_id:
+            with self.router.lock:
+                self.router.sessions.put(self._session_id, self.model.name)
+        return self.next
+
+    def take(self, made: Decision, reply: Reply, carbon_g: float | None) -> None:
+        """Count and judge an answer, without choosing what follows it."""
         cut, tokens = self._was_cut(made, reply), reply.tokens
         if cut and reply.output_tokens is None and not reply.empty:
             tokens = made.max_tokens or tokens
@@ -122,10 +136,8 @@ class Run:
             carbon_g = self.router.feedback(made, tokens, reply.input_tokens, cut)
         read = made.input_tokens if reply.input_tokens is None else reply.input_tokens
         self.calls.append(Call(made, reply, cut, carbon_g, made.model.cost_usd(read, tokens)))
-        self.next = self._chains and self._follow(self.calls[-1], tokens, available, record)
-        if self.next is None and self.cut and made.may_follow and self.standing.decision.max_tokens is None:
-            self.why_uncertified = self.why_uncertified or "no answer was whole, though the router set no cap"
-        return self.next
+        if self._chains:
+            self._judge(self.calls[-1], tokens)
 
     def _was_cut(self, made: Decision, reply: Reply) -> bool:
         """To a cascade, an empty answer is as good as cut. Tokens that were not counted get some slack."""
@@ -138,9 +150,7 @@ class Run:
         """The caller's `max_tokens`, or NaN."""
         return nan if self._e is None or self._e.max_tokens is None else self._e.max_tokens.item()
 
-    def _follow(
-        self, call: Call, tokens: float, available: np.ndarray | None, record: Any
-    ) -> Decision | None:
+    def _judge(self, call: Call, tokens: float) -> None:
         e: Any = self._e
         made, reply, router, chains = call.decision, call.reply, self.router, self._chains
         assert chains is not None
@@ -152,6 +162,10 @@ class Run:
         self._chains = chains.after(
             model, answers, np.array([call.cut]), limit and np.array([waited / limit])
         )
+
+    def _follow(self, available: np.ndarray | None, record: Any) -> Decision | None:
+        e: Any = self._e
+        router = self.router
         if self._own_limit >= 0:  # no call goes to a model that is expected to run into it
             fits = e.choices.spread(e.tokens) <= self._own_limit
             available = fits if available is None else fits & available
@@ -169,6 +183,11 @@ class Run:
             if record is not None:
                 record([decision])
         return decision
+
+    def choose(self) -> None:
+        """Let the best answer in hand stand."""
+        assert self._chains is not None
+        self._best = self._chains.in_hand(self.router.cascade.planner.cut_price())[0].item()
 
     @property
     def standing(self) -> Call:

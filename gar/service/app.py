@@ -12,17 +12,20 @@ from starlette.requests import ClientDisconnect
 from gar import __version__
 from gar._utils import GarError
 from gar.grid import LiveGrid
+from gar.service import routing
 from gar.service.batching import Batcher
 from gar.service.bodies import FeedbackBody, RouteBody, documented, parse
-from gar.service.cascades import OpenCascades, outcome, params_of
+from gar.service.cascades import OpenCascades
+from gar.service.feedback import Feedback
 from gar.service.guard import Guard, limited
 from gar.service.metrics import CONTENT_TYPE, exposition
 from gar.service.reports import Reports
-from gar.traffic import AlreadyReported, Traffic, UnknownRequest
+from gar.traffic import AlreadyReported, Traffic, UnknownRequest, health
 
 ROUTE_MB = 4
 FEEDBACK_MB = 0.01
 ANSWER_MB = 4  # for the feedback of a cascade, which holds an answer
+FRESH_S = 0.02  # /health reads the ledger no more often than this
 NO_ROUTER = "This service has no router. Make one with gar fit, and start it with: gar serve --router ROUTER"
 _STATUS: dict[type, int] = {UnknownRequest: 404, AlreadyReported: 409}
 
@@ -34,8 +37,8 @@ def create_app(
 
     Handlers run on the event loop: a route takes less time than a hop to a thread and back.
     """
-    live, reports = LiveGrid() if traffic is None else traffic.live, Reports(extractor)
-    batcher, cascades = Batcher(), OpenCascades()
+    live, reports, cascades = LiveGrid(), Reports(extractor), OpenCascades()
+    batcher, feedback = Batcher(cascades), Feedback(cascades)
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
@@ -46,6 +49,7 @@ def create_app(
         finally:
             live.stop()
             if traffic is not None:
+                await feedback.count_kept(traffic)
                 traffic.close()
 
     # No /docs: that page runs scripts from another host, with this service's origin.
@@ -60,14 +64,20 @@ def create_app(
     def running() -> Traffic:
         if traffic is None:
             raise HTTPException(503, NO_ROUTER)
+        traffic.refresh()
         return traffic
 
     @app.get("/health")
-    async def health() -> dict[str, Any]:
-        """Whether the service is up, and whether its router's certificate holds."""
-        about: Any = {"status": "ok", "problems": [], "router": None} if traffic is None else traffic.health()
-        if traffic is not None and traffic.router.policy.judges:
-            about["router"]["open_cascades"] = len(cascades)
+    async def health_of_service() -> dict[str, Any]:
+        """Whether the service is up, whether its ledger is, and whether its router's certificate holds."""
+        about: Any = {"status": "ok", "problems": [], "router": None}
+        if traffic is not None:
+            await running().synced(age_s=FRESH_S)
+            about = health(traffic)
+            if traffic.router.policy.judges:
+                about["router"]["open_cascades"] = len(cascades)
+            if len(feedback):
+                about["router"]["kept_feedback"] = len(feedback)
         return about | {"version": __version__, "extractor": reports.extractor}
 
     @app.post("/route", openapi_extra=documented(RouteBody))
@@ -75,39 +85,29 @@ def create_app(
         """Pick a model and a region, and say why. The request counts at its estimate until its feedback."""
         traffic = running()
         body = parse(RouteBody, await limited(request, ROUTE_MB).body())
-        query, judges = body.query(), traffic.router.policy.judges
-        decision = await batcher.route(traffic, query, judges and body.cascades)
-        answer = {"id": decision.id, **traffic.router.explain(decision).to_dict()}
-        if judges:
-            answer |= {"params": params_of(decision, body.cap_name), "may_follow": decision.may_follow}
-        if decision.may_follow:
-            cascades.open(traffic, decision, query, body.cap_name)
-        answer["certificate"] = traffic.standing().status
+        answer = await batcher.route(traffic, routing.Request(body, body.query()))
         return Response(to_json(answer), media_type="application/json")
 
     @app.post("/feedback", openapi_extra=documented(FeedbackBody))
-    async def feedback(request: Request) -> Response:
+    async def take_feedback(request: Request) -> Response:
         """Report a call's real tokens, latency and cost, once. A cascade judges its answer, and may go on."""
         traffic = running()
-        judges = traffic.router.policy.judges
+        judges = traffic.router.policy.judges or len(cascades)
         body = parse(FeedbackBody, await limited(request, ANSWER_MB if judges else FEEDBACK_MB).body())
-        step, cap_name = cascades.feedback(traffic, body.id, body.reply(), body.cost_usd)
-        carbon_g, bill = step.usage
-        dollars = {"cost_usd": bill.cost_usd, "saving_usd": bill.saving_usd}
-        answer = {"id": body.id, "carbon_g": carbon_g, **dollars, "lambda": traffic.router.cascade.price}
-        if judges or body.tells_of_the_answer:
-            answer |= outcome(step, cap_name)
-        return Response(to_json(answer), media_type="application/json")
+        answer, status = await feedback.take(traffic, body)
+        return Response(to_json(answer), status, media_type="application/json")
 
     @app.get("/metrics")
     async def metrics() -> Response:
         """Requests, carbon, dollars, savings, violations and lambda, for Prometheus."""
+        if traffic is not None:
+            await running().synced(age_s=0)
         return Response(exposition(traffic), media_type=CONTENT_TYPE)
 
     @app.get("/api/live-grid")
     async def live_grid() -> dict[str, Any]:
         """Each region's intensity and price, from memory."""
-        return live.start().readings()
+        return (live if traffic is None else traffic.release.live).start().readings()
 
     @app.post("/esg/extract")
     async def esg_extract(request: Request) -> dict[str, Any]:

@@ -1,13 +1,14 @@
 """What callers send, and what is said when it is wrong."""
 
+import re
 from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 from typing_extensions import TypedDict
 
 from gar._utils import GarError, suggest
 from gar.data import Query
-from gar.data.queries import MAX_TOKENS
+from gar.data.queries import MAX_CALLS, MAX_TOKENS, needs_in
 from gar.router.run import Reply
 from gar.traffic import query_of
 from gar.traffic.answers import answer_in, cut_by
@@ -18,8 +19,17 @@ MAX_PARTS = 10_000  # in all the messages together
 _NESTING = "content", "text", "output"  # the keys under which a message or a part holds parts
 _OF_AN_ANSWER = "response", "text", "confidence", "cut", "finish_reason", "failed"
 _OF_A_QUERY = vars(Query()).keys()
+_NOT_OF_A_QUERY = {"cascade", "stream", "team", "model", "region", "previous_response_id"}
+_KEY = re.compile(r"[\w.-]{1,64}")  # Any other key may be a prompt that has lost its own.
+_TYPES = (
+    "str",
+    "constrained-str",
+    "int",
+    "float",
+)  # what pydantic puts in the path of a value of several types
 
 Name = Annotated[str, Field(max_length=200)]
+Id = Annotated[str, Field(max_length=2000)]
 Count = Annotated[float, Field(ge=0, le=1e8, strict=True)]
 Flag = Annotated[bool, Field(strict=True)]
 Names = Annotated[list[Name], Field(max_length=100, fail_fast=True)]
@@ -61,7 +71,12 @@ class RouteBody(Body):
     max_tokens: Count | None = None
     deadline: Annotated[str, Field(max_length=100)] | Annotated[float, Field(strict=True)] | None = None
     cascade: Flag | None = None
+    session_id: Id | Annotated[int, Field(strict=True)] | None = None
+    team: Name | None = None
+    region: Name | None = None  # with `model`: where the request would go without GAR
     # The rest are as in a request to OpenAI or Anthropic.
+    model: Name | None = None
+    previous_response_id: Id | None = None
     stream: Flag | None = None
     messages: Chat | None = None
     input: Text | Chat | None = None
@@ -71,6 +86,12 @@ class RouteBody(Body):
     functions: Tools | None = None
     max_completion_tokens: Count | None = None
     max_output_tokens: Count | None = None
+
+    @field_validator("needs")
+    @classmethod
+    def _known_needs(cls, needs: list[str] | None) -> list[str] | None:
+        needs_in(needs or ())
+        return needs
 
     @model_validator(mode="after")
     def _one_text(self) -> Self:
@@ -97,7 +118,9 @@ class RouteBody(Body):
         return own[-1] if own else None if self.input is None else "max_output_tokens"
 
     def query(self) -> Query:
-        given = {key: getattr(self, key) for key in self.model_fields_set - {"cascade", "stream"}}
+        given = {key: getattr(self, key) for key in self.model_fields_set - _NOT_OF_A_QUERY}
+        if self.session_id is not None:
+            given["session_id"] = str(self.session_id)
         request = {key: given.pop(key) for key in given.keys() - _OF_A_QUERY}
         if self.prompt is None or request:
             return query_of(
@@ -119,12 +142,13 @@ def _too_many_parts(items: list[Any]) -> bool:
     return False
 
 
-class FeedbackBody(Body):
+class CallBody(Body):
     id: Name
     output_tokens: Count | None = None
     input_tokens: Count | None = None
     latency_ms: Count | None = None
     cost_usd: Count | None = None
+    response_id: Id | None = None
     # The answer, for a cascade to judge.
     response: str | dict[str, Any] | None = None
     text: str | None = None
@@ -166,6 +190,19 @@ class FeedbackBody(Body):
         )
 
 
+class FeedbackBody(CallBody):
+    # What another replica needs to go on with a cascade: the body that /route had, and the feedback so far.
+    request: RouteBody | None = None
+    earlier: Annotated[list[CallBody], Field(max_length=MAX_CALLS)] = []
+
+    @property
+    def stored_as(self) -> str | None:
+        """The id that a later request may give as its previous_response_id."""
+        whole = self.response if isinstance(self.response, dict) else {}
+        own = whole.get("id") if whole.get("object") == "response" else None
+        return self.response_id or (own if isinstance(own, str) else None)
+
+
 class ReportOptions(Body):
     extractor: Name | None = None
     year: int | None = None
@@ -186,13 +223,23 @@ def parse(kind: type[B], content: bytes | dict[str, Any]) -> B:
             kind.model_validate_json(content) if isinstance(content, bytes) else kind.model_validate(content)
         )
     except ValidationError as error:
-        problem = error.errors(include_input=False, include_url=False)[0]
-    place = ".".join(map(str, problem["loc"][:3])) or "The body"
+        problems = error.errors(include_input=False, include_url=False)
+    worst = {}  # for each key: a value that fits none of its types has a problem for each of them
+    for problem in sorted(problems[:100], key=lambda one: len(one["loc"])):
+        worst[problem["loc"][:1]] = problem
+    raise GarError(" ".join(_sentence(kind, problem) for problem in list(worst.values())[:3]))
+
+
+def _sentence(kind: type[Body], problem: Any) -> str:
+    *path, key = [str(part) for part in problem["loc"]] or [""]
     if problem["type"] == "extra_forbidden":
-        raise GarError(f"A key is not known. {suggest(place[:100], kind.model_fields)}")
+        known = RouteBody.model_fields if path[:1] == ["request"] else kind.model_fields
+        named = f"The key {'.'.join([*path, key])!r}" if _KEY.fullmatch(key) else "A key that reads like text"
+        return f"{named} is not known. {suggest(key[:100], known)}"
+    place = ".".join(part for part in (*path, key) if _KEY.fullmatch(part) and part not in _TYPES)
     if problem["type"] == "value_error":
-        raise GarError(str(problem["ctx"]["error"]))
-    raise GarError(f"{place}: {problem['msg']}.")
+        return f"{place}: " * bool(place) + str(problem["ctx"]["error"])
+    return f"{place or 'The body'}: {problem['msg']}."
 
 
 def documented(kind: type[Body]) -> dict[str, Any]:

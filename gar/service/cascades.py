@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from gar.data import Query
 from gar.router import Decision
-from gar.router.run import Reply
+from gar.service.bodies import FeedbackBody
 from gar.traffic import Chain, Step, Traffic
 from gar.traffic.chain import unchained
 from gar.traffic.requests import capped
@@ -39,15 +39,16 @@ class OpenCascades:
         texts = [query.prompt, *(query.allowed_regions or ()), *(query.allowed_models or ())]
         self._hold(_Held(Chain(traffic, first, query), sum(map(getsizeof, texts)), cap_name))
 
-    def feedback(
-        self, traffic: Traffic, call_id: str, reply: Reply | None, cost_usd: float | None
-    ) -> tuple[Step, str | None]:
-        """What follows a call, and its caller's name for a token limit. With no reply, the call failed."""
-        held = self._drop(call_id) if call_id in self._held else None
+    def feedback(self, traffic: Traffic, body: FeedbackBody) -> tuple[Step, str | None]:
+        """What follows a call, and its caller's name for a token limit."""
+        reply = body.reply()
+        held = self._drop(body.id) if body.id in self._held else None
         if held is None or time.time() > held.chain.due + MAX_AGE_S:
-            return unchained(traffic, call_id, reply, cost_usd), None
-        step = held.chain.failed() if reply is None else held.chain.answered(reply, cost_usd)
-        if step.next is not None:
+            held = _resumed(traffic, body)
+        if held is None:
+            return unchained(traffic, body.id, reply, body.cost_usd), None
+        step = held.chain.failed() if reply is None else held.chain.answered(reply, body.cost_usd)
+        if step.next is not None and body.request is None:  # Else the client carries it.
             self._hold(held)
         return step, held.cap_name
 
@@ -71,22 +72,31 @@ class OpenCascades:
                 self._drop(call_id)
 
 
+def _resumed(traffic: Traffic, body: FeedbackBody) -> _Held | None:
+    """A cascade that began elsewhere, from what its client has sent again."""
+    if body.request is None:
+        return None
+    earlier = [(one.id, one.reply()) for one in body.earlier]
+    chain = Chain.resumed(traffic, body.request.query(), earlier, body.id)
+    return None if chain is None else _Held(chain, 0, body.request.cap_name)
+
+
 def params_of(call: Decision, cap_name: str | None) -> dict[str, Any]:
     return call.params if call.max_tokens is None else capped(call.model.params, call.max_tokens, cap_name)
 
 
 def outcome(step: Step, cap_name: str | None) -> dict[str, Any]:
     """A step as JSON."""
-
-    def named(call: Decision) -> dict[str, Any]:
-        return {"id": call.id, "model": call.model.name, "region": call.model.region}
-
-    further = step.next and named(step.next) | {
+    further = step.next and {
+        "id": step.next.id,
+        "model": step.next.model.name,
+        "region": step.next.model.region,
         "params": params_of(step.next, cap_name),
         "why": step.why,
         "violated": step.next.violated,
         "carbon_g": step.next.carbon_g,
         "cost_usd": step.next.cost_usd,
     }
-    stands = step.stands and named(step.stands) | {"cut": step.cut}
+    one = step.stands
+    stands = one and {"id": one.id, "model": one.model, "region": one.region, "cut": step.cut}
     return {"next": further, "stands": stands, "why": step.why, "certified": step.certified}

@@ -1,5 +1,6 @@
 """Who may call the service, and how much they may send."""
 
+import asyncio
 from hmac import compare_digest
 from ipaddress import ip_address
 
@@ -7,6 +8,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+BODY_S = 10.0
 
 
 def is_loopback(host: str) -> bool:
@@ -54,9 +57,10 @@ class Guard:
         return None
 
 
-def limited(request: Request, limit_mb: float) -> Request:
-    """The same request, refused as soon as its body is known to pass the limit, chunked or not."""
-    received = 0
+def limited(request: Request, limit_mb: float, limit_s: float | None = None) -> Request:
+    """The same request, refused as soon as its body is late, or is known to pass the limit."""
+    received, seconds = 0, limit_s or BODY_S
+    deadline = asyncio.get_running_loop().time() + seconds
 
     def check(size: int) -> None:
         if size > limit_mb * 1e6:
@@ -64,7 +68,12 @@ def limited(request: Request, limit_mb: float) -> Request:
 
     async def receive() -> Message:
         nonlocal received
-        message = await request.receive()
+        try:
+            async with asyncio.timeout_at(deadline):
+                message = await request.receive()
+        except TimeoutError:
+            detail = f"The body took more than {seconds:g} s to arrive."
+            raise HTTPException(408, detail, {"Connection": "close"}) from None
         received += len(message.get("body", b""))
         check(received)
         return message

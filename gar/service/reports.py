@@ -35,10 +35,7 @@ class Reports:
             raise HTTPException(503, detail, {"Retry-After": "5"})
         self._waiting += 1
         try:
-            with anyio.move_on_after(UPLOAD_S) as upload:
-                pdf, options = await _upload(limited(request, MAX_MB + 1))
-            if upload.cancelled_caught:
-                raise HTTPException(408, f"The upload took more than {UPLOAD_S:g} s.")
+            pdf, options = await _upload(limited(request, MAX_MB + 1, UPLOAD_S))
             return await self._extract(pdf, options)
         finally:
             self._waiting -= 1

@@ -1,15 +1,15 @@
 """One live request's cascade: each answer is booked and judged, and each further call is counted."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from math import inf
 from time import time
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
 from gar.data import Query
 from gar.router import Decision
-from gar.router.decision import Bill
 from gar.router.run import Reply, Run
 from gar.traffic.accounts import Entry
 from gar.traffic.live import Traffic, Usage
@@ -26,25 +26,72 @@ class Step(NamedTuple):
     why: str
     certified: bool
     next: Decision | None = None
-    stands: Decision | None = None
+    stands: Entry | None = None
     cut: bool = False  # whether the answer that stands stopped at a token limit
 
 
 class Chain:
     """Takes the feedback for the call that `next` names, until that is None. It keeps no answer's text.
 
-    `first` is from `Traffic.route(query, cascade=True)`.
+    `first` is from `Traffic.route(query, cascade=True)`. It ends under the router that it began with.
     """
 
     next: Decision | None
 
     def __init__(self, traffic: Traffic, first: Decision, query: Query) -> None:
         self.traffic, self.query, self._first = traffic, query, first
-        self._run = Run(traffic.router, first, cast(str | None, query.prompt))
-        self._bill, self._latency_ms = Bill(), 0.0  # of the calls so far
+        self._release = traffic.release
+        self._run = Run(self._release.router, first, cast(str | None, query.prompt))
+        self._calls: dict[str, Entry] = {}  # as they were settled
+        self._latency_ms = 0.0
         self._certified, self._violated = first.certified, first.violated
         self._failed: list[int] = []
         self._expect(first)
+
+    @classmethod
+    def resumed(
+        cls, traffic: Traffic, query: Query, earlier: Sequence[tuple[str, Reply | None]], call_id: str
+    ) -> Self | None:
+        """A cascade that another process began, from its query and the `earlier` calls' ids and replies.
+
+        None if these are not the calls of a cascade of this router, or one of them failed.
+        """
+        router, index = traffic.router, traffic.ledger.steering.index
+        with traffic.lock:
+            entries: Any = [
+                *(traffic.ledger.latest.get(one) for one, _ in earlier),
+                traffic.ledger.pending(call_id),
+            ]
+        replies: Any = [reply for _, reply in earlier]
+        if (
+            None in entries
+            or None in replies
+            or [one.requests for one in entries] != [1] + [0] * len(earlier)
+        ):
+            return None
+        if not all(one.may_follow and one.router == traffic.release.name for one in entries):
+            return None
+        again = router.decide(replace(query, session_id=None, deadline=None), charge=False, cascade=True)
+        calls = [
+            again._replace(
+                id=one.id,
+                choice=(choice := index[one.model, one.region]),
+                model=router.choices.items[choice],
+                max_tokens=one.max_tokens,
+                why_uncertified=None if entries[0].certified else "its first call was not",
+            )
+            for one in entries
+        ]
+        chain = cls(traffic, calls[0], query)
+        for entry, call, reply in zip(entries, calls, replies, strict=False):
+            chain._run.take(call, reply, entry.carbon_g)
+            chain._run.choose()
+            chain._calls[entry.id], chain._latency_ms = entry, chain._latency_ms + (reply.latency_ms or 0.0)
+        chain._certified = all(one.certified is not False for one in entries)
+        chain._violated = any(one.violated for one in entries)
+        chain.next = chain._run.next = calls[-1]
+        chain.due = entries[-1].start or entries[-1].time
+        return chain
 
     def answered(self, reply: Reply, cost_usd: float | None = None, cached: bool = False) -> Step:
         """Book the answer to `next`, and judge it. A `cached` one took no energy."""
@@ -52,15 +99,15 @@ class Chain:
         assert made is not None
         if reply.latency_ms is None:
             reply = replace(reply, latency_ms=self._waited_ms())
-        with traffic.router.lock:
-            entry = traffic.ledger.entry(made.id)
-            tokens, read = (0, 0) if cached else (reply.tokens, reply.input_tokens)
+        with traffic.lock:
             cut = made.is_cut(reply.tokens, reply.cut)
-            usage = traffic.settle(made.id, tokens, read, cost_usd=cost_usd, cut=cut)
-            self._close(entry, usage, reply.latency_ms or 0.0)
+            usage = traffic.settle(
+                made.id, reply.tokens, reply.input_tokens, None, None, cost_usd, cut, cached
+            )
+            self._close(made, reply.latency_ms or 0.0)
             if made is not run.next:  # the last resort, which is not judged
                 return self._end(usage, f"The answer of {made.model.name} stands.", made, cut)
-            further = run.answered(reply, usage.carbon_g, record=self._record)
+            further = run.answered(reply, usage.carbon_g or 0.0, record=self._record)
             run.calls[-1] = run.calls[-1]._replace(
                 reply=replace(reply, text=None, output_tokens=reply.tokens)
             )
@@ -75,12 +122,12 @@ class Chain:
         """The call that `next` names gave no answer. One in hand stands, unless that was cut."""
         run, made = self._run, self.next
         assert made is not None
-        with self.traffic.router.lock:
+        with self.traffic.lock:
             if not run.calls:
                 self.next = None
                 return unchained(self.traffic, made.id, None)
-            entry, usage = self.traffic.ledger.entry(made.id), self.traffic.cancel(made.id)
-            self._close(entry, usage, self._waited_ms() if latency_ms is None else latency_ms)
+            usage = self.traffic.cancel(made.id)
+            self._close(made, self._waited_ms() if latency_ms is None else latency_ms)
             self._failed.append(made.choice)
             cause = f"The call to {made.model.name} failed"
             if run.cut:
@@ -91,7 +138,7 @@ class Chain:
 
     def _last_resort(self, usage: Usage, cause: str, why_uncertified: str) -> Step:
         """No whole answer is in hand: the best single call with no cap, to a new model if there is one."""
-        router, run, e = self.traffic.router, self._run, self._first.estimates
+        router, run, e = self._release.router, self._run, self._first.estimates
         assert e is not None
         self._uncertify(why_uncertified)
         left = np.ones(len(router.choices), dtype=bool) if e.allowed is None else e.allowed[0].copy()
@@ -104,12 +151,17 @@ class Chain:
         pick: Any = router.decide(at_once, charge=False, available=new if new.any() else left)
         further = router.further(self._first, pick.estimates, pick.choice, inf, pick.violated)
         further = further._replace(certified=False, why_uncertified=why_uncertified, start=None)
-        self.traffic.ledger.charge(Entry(further, earlier=self._bill))
+        self._record([further], charged=False)
         why = f"{cause} and no whole answer is in hand, so {further.model.name} is called with no cap."
         return self._go_on(usage, why, further)
 
-    def _record(self, decisions: list[Decision]) -> None:
-        self.traffic.ledger.add_further(decisions[0], self._bill)
+    def _record(self, decisions: list[Decision], charged: bool = True) -> None:
+        entry = self._release.meter.further(decisions[0], self._last)
+        self.traffic.ledger.add(entry, charged and self._release is self.traffic.release)
+
+    @property
+    def _last(self) -> Entry:
+        return next(reversed(self._calls.values()))
 
     def _expect(self, call: Decision) -> None:
         self.next = call
@@ -118,46 +170,50 @@ class Chain:
     def _waited_ms(self) -> float:
         return 1000 * max(time() - self.due, 0)
 
-    def _close(self, entry: Entry, usage: Usage, latency_ms: float) -> None:
-        self.next, self._bill = None, entry.whole(usage.bill)
+    def _close(self, made: Decision, latency_ms: float) -> None:
+        self.next, self._calls[made.id] = None, self.traffic.ledger.latest[made.id]
         self._latency_ms += latency_ms
 
     def _uncertify(self, why: str | None) -> None:
         if why is not None and self._certified:
             self._certified = False
-            self.traffic.uncertify(why)
+            self.traffic.uncertify(self._last.id, why)
 
     def _go_on(self, usage: Usage, why: str, further: Decision) -> Step:
-        self.traffic.ledger.tally(violations=further.violated and not self._violated)
+        if further.violated and not self._violated:
+            self.traffic.ledger.note(further.id, violated=True)
         self._violated |= further.violated
         self._expect(further)
         return Step(usage, why, self._certified, further)
 
     def _end(self, usage: Usage, why: str, stands: Decision, cut: bool) -> Step:
-        ledger = self.traffic.ledger
-        ledger.tally(cut=cut and stands.max_tokens is not None, **ledger.timing(self._latency_ms))
-        return Step(usage, why, self._certified, None, stands, cut)
+        timing = self.traffic.timing(self._latency_ms)
+        self.traffic.ledger.note(self._last.id, cut=cut and stands.max_tokens is not None, **timing)
+        self.traffic.keep(self.query.session_id, stands.model.name)
+        return Step(usage, why, self._certified, None, self._calls[stands.id], cut)
 
 
 def unchained(traffic: Traffic, call_id: str, reply: Reply | None, cost_usd: float | None = None) -> Step:
     """Book a call that has no `Chain`: a single one, or one whose chain is gone. With no reply, it failed."""
-    with traffic.router.lock:
-        entry = traffic.ledger.entry(call_id)
-        sent, name = entry.receipt, entry.receipt.model.name
-        again = "Use a whole answer from an earlier call, or route" if entry.earlier else "Route"
+    with traffic.lock:
+        sent = traffic.ledger.pending(call_id)
+        name, again = (
+            sent.model,
+            "Use a whole answer from an earlier call, or route" if sent.earlier else "Route",
+        )
         if reply is None:
             why = f"The call to {name} failed, and counts for nothing. {again} the request again."
             return Step(traffic.cancel(call_id), why, False)
-        latency_ms = None if entry.earlier else reply.latency_ms  # that of the chain is not known
+        latency_ms = None if sent.earlier else reply.latency_ms  # that of the chain is not known
         usage = traffic.settle(
             call_id, reply.tokens, reply.input_tokens, latency_ms, None, cost_usd, reply.cut
         )
         cut = sent.is_cut(reply.tokens, reply.cut)
         if not sent.may_follow:
             why = f"The answer of {name} stands: the request makes one call."
-            return Step(usage, why, sent.certified, None, sent, cut)
+            return Step(usage, why, bool(sent.certified), None, sent, cut)
         if sent.certified:
-            traffic.uncertify(FORGOTTEN)
+            traffic.uncertify(call_id, FORGOTTEN)
     why = "The call is counted, but its cascade cannot go on: it expired, or the service was restarted."
     if cut:
         return Step(

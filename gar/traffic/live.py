@@ -1,124 +1,176 @@
 """A router at work on live requests. The service and the LiteLLM plugin both route through this."""
 
-import logging
-import time
-from collections import deque
-from collections.abc import Sequence
-from contextlib import suppress
-from copy import deepcopy
-from math import inf
-from secrets import token_hex
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterable, Sequence
+from itertools import repeat
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
 from gar._utils import GarError, StrPath
 from gar.data import Query
-from gar.grid import BIDDING_ZONES, LiveGrid
-from gar.policies.certificate import uncovered_share
 from gar.router import Decision, GARRouter
 from gar.router.decision import Bill
-from gar.traffic.accounts import Entry, Totals
+from gar.traffic.accounts import CACHED, FAILED, REPORTED, Entry, Sums
 from gar.traffic.ledger import Ledger
+from gar.traffic.release import Release, RouterFile
+from gar.traffic.rollout import is_routed, share_of
 
-REVIEW_S = 1.0  # how often the certificate is held against the grid and the mix of tags
-RECENT = 1000  # the requests that a review looks back on
-
-_logger = logging.getLogger("gar.traffic")
-
-
-class Standing(NamedTuple):
-    """The certificate just now. `status` is holds, drifting, void, not certified, or none."""
-
-    status: str
-    text: str
+if TYPE_CHECKING:
+    from gar.traffic.sql.store import Store
 
 
 class Usage(NamedTuple):
-    """What a call came to, by its feedback."""
+    """What a call came to, by its feedback. None is not known."""
 
-    carbon_g: float
+    carbon_g: float | None
     bill: Bill
 
 
 class Traffic:
     """Routes requests and takes their feedback by id, from any thread.
 
-    `state` is a file that carries the accounts across restarts. With `live_grid`, routing follows the present
-    intensity, which is refreshed in the background until `close`.
+    `state` is the ledger's path or URL. A `RouterFile` that needs one has it beside the file by default, and
+    is loaded again when it changes. With `live_grid`, routing follows the present intensity, which is
+    refreshed in the background until `close`. `shadow` and `share` are for a trial.
     """
 
-    def __init__(self, router: GARRouter, state: StrPath | None = None, live_grid: bool = False) -> None:
-        homes = router.choices.largest.region, router.choices.today.region
-        self.live = LiveGrid((*router.choices.regions, *homes, *BIDDING_ZONES), fallback=router.grid)
-        self.router = router.replace(grid=self.live if live_grid else router.grid)
-        self.router.dispatcher.restore(router.dispatcher.state())
-        self.ledger = Ledger(self.router, state)
-        self._lock = self.router.lock
-        self._tags: deque[str] = deque(maxlen=RECENT)
-        self._uncovered: deque[str | None] = deque(maxlen=RECENT)
-        self._standing, self._review_at = Standing("none", "This router has no certificate."), 0.0
-        self.standing()
-        if live_grid:
-            self.live.start()
+    def __init__(
+        self,
+        router: GARRouter | RouterFile,
+        state: StrPath | None = None,
+        live_grid: bool = False,
+        shadow: bool = False,
+        share: float | None = None,
+    ) -> None:
+        self.share, self._state, self._trial = share_of(shadow, share), state, shadow or share is not None
+        self.file = router if isinstance(router, RouterFile) else None
+        loaded, name = (router.router, router.name) if isinstance(router, RouterFile) else (router, None)
+        self.release = Release(loaded, name, live_grid)
+        self.ledger, self.lock = Ledger(self.router), self.router.lock
+        self.store: Store | None = None
+        self._open()
+        self.release.start(self.ledger)
+        if self.file is not None:
+            self.file.watch(lambda router, name: Release(router, name, live_grid))
 
-    @classmethod
-    def of_file(cls, router: GARRouter, path: StrPath, state: StrPath | None, live_grid: bool) -> Self:
-        """For a router that was loaded from `path`. If it has a budget or caps, its state lies beside it."""
-        return cls(router, state or (f"{path}.state" if router.dispatcher.controllers else None), live_grid)
+    @property
+    def router(self) -> GARRouter:
+        return self.release.router
 
-    def route(self, query: Query, available: np.ndarray | None = None, cascade: bool = False) -> Decision:
+    def refresh(self) -> bool:
+        """Take up the new router, if one has been loaded. Call this between requests: choices may change."""
+        if self.file is None or (release := self.file.take()) is None:
+            return False
+        with self.lock:
+            self.release.stop()
+            self.ledger.hand_to(release.router)
+            self.release = release
+            release.start(self.ledger)
+        try:
+            self._open()
+        except GarError as error:  # This router needs a ledger, and the last did not.
+            self.file.refuse(f"{error} The accounts are in memory only.")
+        return True
+
+    async def synced(self, ids: Iterable[str] = (), names: Iterable[str] = (), age_s: float = np.inf) -> None:
+        """Wait until all that is booked is safe, and these calls and pinned names are at hand."""
+        if self.store is not None:
+            await self.store.synced(ids, names, age_s)
+
+    def routes(self, session_id: str | None) -> bool:
+        """Whether a request is in the share that is routed."""
+        return is_routed(session_id, self.share)
+
+    def route(
+        self,
+        query: Query,
+        available: np.ndarray | None = None,
+        cascade: bool = False,
+        team: str | None = None,
+        bound: int | None = None,
+    ) -> Decision:
         """Pick, among the choices that are `available`, and count the request at its estimate.
 
-        With `cascade`, a decision that `may_follow` is the first call of a `Chain`.
+        With `cascade`, a decision that `may_follow` is the first call of a `Chain`. A request that is `bound`
+        to a choice goes there, whatever the router would pick.
         """
-        return self.route_many([query], available, cascade)[0]
+        return self.route_many([query], available, cascade, [team], [bound])[0]
 
     def route_many(
-        self, queries: Sequence[Query], available: np.ndarray | None = None, cascade: bool = False
+        self,
+        queries: Sequence[Query],
+        available: np.ndarray | None = None,
+        cascade: bool = False,
+        teams: Iterable[str | None] = (),
+        bound: Sequence[int | None] | None = None,
     ) -> list[Decision]:
         """The same picks as one by one, in far less time. If one request is refused, none is counted."""
-        decisions = self.router.decide_many(
-            queries, available=available, record=self.ledger.add, cascade=cascade
-        )
-        with self._lock:
-            self._tags.extend(query.dataset[:200] for query in queries if query.dataset)
-            self._uncovered.extend(decision.why_uncertified for decision in decisions)
-        return decisions
+        release = self.release
+
+        def record(decisions: list[Decision]) -> None:
+            for decision, query, team in zip(decisions, queries, teams or repeat(None), strict=False):
+                entry = release.meter.routed(decision, query.dataset, team)
+                self.ledger.add(entry, charged=release is self.release)
+            release.review.count((query.dataset for query in queries), decisions)
+
+        return release.router.decide_many(queries, True, available, record, cascade, bound)
 
     def reroute(
-        self, request_id: str, query: Query, available: np.ndarray | None, cascade: bool = False
+        self,
+        request_id: str,
+        query: Query,
+        available: np.ndarray | None,
+        cascade: bool = False,
+        bound: int | None = None,
     ) -> Decision:
         """Pick again for a request whose call failed, and book it there."""
-        with self._lock:
-            with self.ledger.unbilled(request_id):
-                decision = self.router.decide(query, charge=False, available=available, cascade=cascade)
-            self.ledger.move(request_id, Entry.of(decision))
-            return decision._replace(id=request_id, ticket=self.ledger.pending(request_id).ticket)
+        with self.lock:
+            with self.ledger.unbilled(sent := self.ledger.pending(request_id)):
+                [decision] = self.router.decide_many([query], False, available, None, cascade, [bound])
+            decision = decision._replace(id=request_id, ticket=sent.ticket)
+            self._move(sent, self.release.meter.routed(decision))
+            self.keep(query.session_id, decision.model.name)
+            return decision
 
-    def assign(self, choice: int, request_id: str | None = None) -> str:
+    def assign(self, choice: int, request_id: str | None = None, team: str | None = None) -> str:
         """Book a new or pending request to a choice that was not picked: a violation, with no estimate."""
-        choices = self.router.choices
-        figures = 0.0, choices.grams_per_wh(None).item(choice), 0.0, 0.0
-        with self._lock:
-            decision = Decision(
-                token_hex(12),
-                self.router.dispatcher.ticket,
-                choice,
-                *figures,
-                True,
-                False,
-                choices.items[choice],
+        with self.lock:
+            item = self.router.choices.items[choice]
+            entry = self.release.meter.new(item.name, item.region, None, team)._replace(
+                violated=True,
+                certified=False,
+                carbon_g=0.0,
+                estimated_g=0.0,
+                ticket=self.router.dispatcher.ticket,
             )
-            if request_id is None:
-                self.ledger.charge(Entry(decision))
-            else:
-                self.ledger.move(request_id, Entry(decision))
-        return request_id or decision.id
+            return self._book(entry, request_id).id
 
-    def feedback(self, request_id: str, *usage: Any, **known: Any) -> float:
-        """As `settle`, for a caller who wants only the carbon, in grams."""
-        return self.settle(request_id, *usage, **known).carbon_g
+    def would(self, queries: Sequence[Query], available: np.ndarray | None = None) -> list[Decision]:
+        """The picks for requests that are not routed. They spend from budgets and caps of their own."""
+        release = self.release
+        decisions = release.shadow.decide_many(queries, available=available)
+        with self.lock:
+            release.review.count((query.dataset for query in queries), decisions)
+        return decisions
+
+    def pass_by(
+        self,
+        place: tuple[str, str | None],
+        pick: Decision | None,
+        query: Query,
+        team: str | None = None,
+        request_id: str | None = None,
+    ) -> Entry:
+        """Book a request that goes to the model and region that it would without GAR, beside the `pick`."""
+        with self.lock:
+            meter = self.release.meter
+            self.keep(query.session_id, place[0])
+            return self._book(meter.unrouted(meter.new(*place, query.dataset, team), pick), request_id)
+
+    def keep(self, session_id: str | None, model: str) -> None:
+        if session_id:
+            self.ledger.pins.put(session_id, model)
 
     def settle(
         self,
@@ -126,96 +178,89 @@ class Traffic:
         output_tokens: float,
         input_tokens: float | None = None,
         latency_ms: float | None = None,
-        served_by: int | None = None,
+        served_by: tuple[str, str | None] | None = None,
         cost_usd: float | None = None,
         cut: bool | None = None,
+        cached: bool = False,
     ) -> Usage:
         """Report a call's real size. `served_by` is where it really ran, and `cost_usd` its real bill.
 
-        `cut` is as in `gar.Reply`.
+        `cut` is as in `gar.Reply`. A `cached` answer took no energy and no dollars. A call that another
+        replica routed must have been looked up, by `synced`.
         """
-        if cost_usd is not None and not 0 <= cost_usd < inf:
-            raise GarError(f"cost_usd is {cost_usd}. Give a number, 0 or more.")
-        with self._lock:
-            if served_by is not None and served_by != self.ledger.pending(request_id).choice:
-                self.assign(served_by, request_id)
-            sent = self.ledger.pending(request_id)
+        with self.lock:
+            sent, meter = self.ledger.pending(request_id), self.release.meter
+            if served_by not in (None, (sent.model, sent.region)):
+                sent = meter.diverted(sent, *served_by or ())
             capped = sent.max_tokens is not None and sent.is_cut(output_tokens, cut)
-            bill = self.ledger.bill(request_id, output_tokens, input_tokens, cost_usd, capped)
-            carbon_g = self.ledger.settle(sent, output_tokens, input_tokens, latency_ms, bill, capped)
-            self.ledger.tally(cut=capped and not sent.may_follow)
-            return Usage(carbon_g, bill)
+            if cached:
+                output_tokens, input_tokens, cost_usd = 0, 0, None
+            entry = meter.used(sent, output_tokens, input_tokens, cost_usd, capped)
+            final, planner = capped and not sent.may_follow, self.router.dispatcher.planner
+            if final and planner:
+                planner.cuts += 1
+            self.ledger.amend(
+                entry._replace(status=CACHED if cached else REPORTED, cut=final, **self.timing(latency_ms))
+            )
+            return Usage(entry.carbon_g, entry.bill)
 
     def cancel(self, request_id: str) -> Usage:
         """Report a call that gave no answer. Its estimates are taken back, and it saves nothing."""
-        with self._lock:
-            entry = self.ledger.entry(request_id)
-            nothing = entry.receipt._replace(carbon_g=0.0, baseline_g=0.0)
-            self.ledger.move(request_id, entry._replace(receipt=nothing, waiting_saves_g=0.0))
-            free = Bill(0.0, 0.0) if entry.earlier else self.ledger.bill(request_id, 0, 0, None)
-            return Usage(self.ledger.settle(nothing, 0, 0, None, free), free)
+        with self.lock:
+            entry = self.release.meter.used(self.ledger.pending(request_id), 0, 0)
+            nothing: Any = dict.fromkeys(("estimated_g", "baseline_g", "waiting_saves_g"), 0.0)
+            self.ledger.amend(entry._replace(status=FAILED, pick_g=entry.pick_g and 0.0, **nothing))
+            return Usage(0.0, entry.bill)
 
-    def uncertify(self, why: str) -> None:
+    def timing(self, latency_ms: float | None) -> dict[str, Any]:
+        """What the ledger keeps of a request that took so long."""
+        limit = self.router.policy.latency_ms
+        return (
+            {}
+            if latency_ms is None
+            else {"latency_ms": float(latency_ms), "late": latency_ms > (limit or np.inf)}
+        )
+
+    def uncertify(self, call_id: str, why: str) -> None:
         """Count a request that was certified when it was routed, and is so no longer."""
-        with self._lock:
-            self.ledger.tally(uncertified=1)
-            with suppress(ValueError):
-                self._uncovered.remove(None)
-            self._uncovered.append(why)
+        with self.lock:
+            self.ledger.note(call_id, certified=False)
+            self.release.review.uncertify(why)
 
-    def totals(self) -> Totals:
-        """A copy, from one moment."""
-        with self._lock:
-            return deepcopy(self.ledger.totals)
-
-    def standing(self) -> Standing:
-        """Whether the accuracy promise applies to this grid and these requests. Each change is logged."""
-        if time.monotonic() >= self._review_at and (certificate := self.router.certificate):
-            with self._lock:
-                self._review_at, tags = time.monotonic() + REVIEW_S, list(self._tags)
-                uncovered = list(self._uncovered)
-            if not certificate.holds:
-                now = Standing("not certified" if certificate.price is None else "void", str(certificate))
-            elif drift := uncovered_share(uncovered) or certificate.drift(tags):
-                now = Standing("drifting", drift)
-            else:
-                now = Standing("holds", str(certificate))
-            if now.status != self._standing.status:
-                _logger.log(logging.INFO if now.status == "holds" else logging.WARNING, "%s", now.text)
-            self._standing = now
-        return self._standing
-
-    def health(self) -> dict[str, Any]:
-        """The router's condition, for JSON. `status` is "degraded" while there are `problems`."""
-        standing, journal = self.standing(), self.ledger.journal
-        problems = [] if standing.status in ("holds", "none") else [standing.text]
-        if journal is not None and journal.problem:
-            problems.append(journal.problem)
-        with self._lock:
-            totals = self.ledger.totals.summary()
-        return {
-            "status": "degraded" if problems else "ok",
-            "problems": problems,
-            "router": {
-                "policy": self.router.policy.label,
-                "models": self.router.pool.names,
-                "regions": self.router.choices.regions,
-                "grid": "live" if self.router.grid is self.live else "saved",
-                "state_saved": journal is not None and not journal.problem,
-                "certificate": standing._asdict(),
-                "baseline": self.router.choices.today.name,
-                "totals": totals,
-            },
-        }
+    def totals(self, arm: str | None = None) -> Sums:
+        """Of every replica, as far as this one has read."""
+        with self.lock:
+            return self.ledger.totals.of(arm)
 
     def close(self) -> None:
-        self.live.stop()
-        with self._lock:
-            if self.ledger.journal is not None:
-                self.ledger.journal.close()
+        self.release.stop()
+        if self.file is not None:
+            self.file.stop()
+        if self.store is not None:
+            self.store.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
         self.close()
+
+    def _book(self, entry: Entry, request_id: str | None) -> Entry:
+        if request_id is not None:
+            return self._move(self.ledger.pending(request_id), entry)
+        self.ledger.add(entry)
+        return entry
+
+    def _move(self, sent: Entry, to: Entry) -> Entry:
+        kept = {name: getattr(sent, name) for name in ("id", "time", "ticket", "dataset", "team")}
+        return self.ledger.amend(to._replace(**kept))
+
+    def _open(self) -> None:
+        """A router with nothing to carry over a restart has no database, unless one is named or is there."""
+        beside = None if self.file is None else Path(f"{self.file.path}.state")
+        found = beside and (beside.exists() or Path(f"{beside}.migrating").exists())
+        needed = self.router.dispatcher.controllers or self._trial or found
+        if self.store is None and (state := self._state or (beside if needed else None)):
+            from gar.traffic.sql.opening import open_store
+
+            self.store = open_store(self.ledger, self.release.meter, state, beside)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 from builders import POLICY_OPTIONS, make_log, make_pool, make_router, query, random_queries, router_for
+from serving_support import crash
 
 import gar
 from gar import GarError
@@ -78,9 +79,9 @@ def test_two_budgets_and_a_cap_each_keep_their_own_state(tmp_path):
     first = started()
     decisions = first.route_many([query()] * 200)
     assert np.convolve([one.carbon_g for one in decisions], np.ones(5), "valid").max() <= 5 * 0.3 + 0.1
-    first.feedback(decisions[-1].id, 500)
+    first.settle(decisions[-1].id, 500)
     state = first.router.dispatcher.state()
     assert list(state) == ["caps", "pacer", "burst"] and state["burst"]["spent"] == state["pacer"]["spent"]
-    first.ledger.journal.close(save=False)
+    crash(first)
     with started() as second:
         assert second.router.dispatcher.state() == state

@@ -235,7 +235,7 @@ def test_the_service_takes_a_deadline_and_its_accounts_survive_a_restart(tmp_pat
         decision = traffic.route(parse(RouteBody, {"prompt": "easy", "deadline": deadline}).query())
         answer = traffic.router.explain(decision).to_dict()
         assert datetime.fromisoformat(answer["start"]).timestamp() // HOUR == starts[10 * 24 + 12] // HOUR
-        assert (answer["carbon_g"], traffic.feedback(decision.id, 1000)) == pytest.approx((0.1, 0.3))
+        assert (answer["carbon_g"], traffic.settle(decision.id, 1000)[0]) == pytest.approx((0.1, 0.3))
     with Traffic(saved, tmp_path / "state") as traffic:
         assert traffic.totals().reported_g == pytest.approx(0.3)
 

@@ -130,7 +130,7 @@ async def test_a_bad_request_does_not_spoil_those_that_arrive_with_it(client):
         ("/route", '{"prompt": "zebra", "needs": ["imges"]}', "Did you mean 'images'"),
         ("/route", '{"prompt": "zebra", "allowed_models": ["other"]}', "It has: small, large"),
         ("/route", '{"prompt": "zebra", "tools": ["zebra"]}', "tools.0"),
-        ("/route", '{"zebra": 1}', "not known"),
+        ("/route", '{"Is a zebra striped?": 1}', "not known"),
         ("/feedback", '{"id": "a", "output_tokens": 1, "cost_usd": -1}', "cost_usd"),
         ("/feedback", '{"id": "a"}', "output_tokens: Field required"),
         ("/feedback", '{"id": "a", "output_tokens": -1}', "output_tokens"),
@@ -192,7 +192,7 @@ async def test_who_may_call(token, headers, status):
 def test_another_address_needs_a_token(host, monkeypatch):
     monkeypatch.setattr(server, "_listen", lambda *_: pytest.fail("It got as far as the socket."))
     with pytest.raises(GarError, match="GAR_TOKEN"):
-        server.run(None, host, 0, None, False, None)
+        server.run(None, host, 0, None, False)
 
 
 async def test_with_no_router_the_rest_is_served():
@@ -255,7 +255,7 @@ async def test_a_report_that_takes_too_long_is_given_up(client, monkeypatch):
 
 
 async def test_regions_that_bar_a_model_show_in_the_reply_the_metrics_and_the_status(monkeypatch):
-    monkeypatch.setattr("gar.traffic.live.REVIEW_S", 0)
+    monkeypatch.setattr("gar.traffic.standing.REVIEW_S", 0)
     pool = gar.ModelPool.from_file(DATA / "example-pool.toml").with_models(
         {"llama-3.1-8b": {"regions": "FR"}}
     )

@@ -1,8 +1,9 @@
 """A cascade over HTTP. In FR, 100 tokens emit 0.004 g on the small model and 0.04 g on the large."""
 
 import re
-import shutil
+import sqlite3
 import time
+from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
@@ -229,7 +230,7 @@ def test_a_cascade_that_was_dropped_is_booked_and_says_so(service, monkeypatch, 
 def test_a_request_that_waits_is_held_and_timed_from_its_start(service, clock, monkeypatch):
     monkeypatch.setattr(cascades, "MAX_AGE_S", 60)
     first = service.route(deadline=clock.s + 86_400)
-    clock.s = service.traffic.ledger.pending(first["id"]).start.timestamp() + 2
+    clock.s = service.traffic.ledger.pending(first["id"]).start + 2
     assert service.feedback(first, **GOOD)["certified"]
     assert service.traffic.totals().latency_ms == pytest.approx(2000, abs=500)
 
@@ -243,8 +244,10 @@ def test_a_restart_keeps_the_accounts_and_no_text(tmp_path, killed, caplog):
     capped, further = before.route(), before.feedback(before.route(), **BAD)["next"]
     if not killed:
         before.traffic.close()
-    after = Service(router, state := shutil.copy(tmp_path / "state", tmp_path / "copy"))
-    assert after.traffic.totals() == before.traffic.totals()
+    with closing(sqlite3.connect(tmp_path / "state")) as sql:
+        sql.execute("VACUUM INTO ?", [str(tmp_path / "copy")])
+    after = Service(router, tmp_path / "copy")
+    assert after.traffic.totals() == pytest.approx(before.traffic.totals())
     assert after.traffic.router.dispatcher.state() == before.traffic.router.dispatcher.state()
 
     step = after.cut(capped)
@@ -253,7 +256,10 @@ def test_a_restart_keeps_the_accounts_and_no_text(tmp_path, killed, caplog):
     assert (lost["saving_usd"], lost["stands"]) == (held["saving_usd"], held["stands"])
     after.shows(requests_total=3, calls_total=5, pending=0)
     before.traffic.close(), after.traffic.close()
-    assert not re.search("plus|Sorry|answer is|Well", state.read_text() + caplog.text)
+    assert not re.search(
+        "plus|Sorry|answer is|Well",
+        "".join(one.read_text("latin-1") for one in tmp_path.iterdir()) + caplog.text,
+    )
 
 
 def test_another_router_answers_as_before_unless_it_is_told_of_the_answer():

@@ -66,7 +66,7 @@ def test_20000_requests_over_32_connections_are_counted_exactly_and_survive_a_ki
             == 409
         )
     for name in ("first", "second", "router.gar.state"):
-        assert "zebra" not in (text := (tmp_path / name).read_text()) and "Traceback" not in text
+        assert b"zebra" not in (text := (tmp_path / name).read_bytes()) and b"Traceback" not in text
 
 
 def test_a_token_a_report_and_a_second_server(router, tmp_path):
@@ -77,7 +77,9 @@ def test_a_token_a_report_and_a_second_server(router, tmp_path):
             {"Authorization": "Bearer s3cret"},
         )
         assert httpx.post(f"{url}/esg/extract", files=files, headers=headers, timeout=120).json()["findings"]
-        for port, message in (("0", "in use by another process"), (url.rpartition(":")[2], "Cannot listen")):
-            command = [sys.executable, "-m", "gar", "serve", "--router", str(router), "--port", port]
-            second = subprocess.run(command, capture_output=True, text=True, timeout=120)
-            assert second.returncode == 1 and message in second.stderr and "Traceback" not in second.stderr
+        port = url.rpartition(":")[2]
+        command = [sys.executable, "-m", "gar", "serve", "--router", str(router), "--port", port]
+        second = subprocess.run(command, capture_output=True, text=True, timeout=120)
+        assert (
+            second.returncode == 1 and "Cannot listen" in second.stderr and "Traceback" not in second.stderr
+        )

@@ -1,56 +1,31 @@
-import json
-import shutil
+import asyncio
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
 from grid_server import GridServer
-from serving_support import DATA, IMAGE, LISTED, POOL, TOOL, Constant, easy, hand_router, samples
+from serving_support import (
+    DATA,
+    IMAGE,
+    LISTED,
+    QUERIES,
+    ROUTERS,
+    TOOL,
+    Constant,
+    crash,
+    easy,
+    hand_router,
+    samples,
+)
 
 import gar
-from gar import GarError, Query
-from gar.data import Region
+from gar import Query
 from gar.grid import Series, TraceGrid
 from gar.policies import Policy
 from gar.service.metrics import exposition
-from gar.traffic import Traffic, journal, ledger, query_of
+from gar.traffic import Traffic, health, ledger, query_of
 from gar.traffic.ledger import AlreadyReported, UnknownRequest
-
-BUDGET = {"policy": "budget", "budget_g": 1.0, "window": 10, "region_caps": {"FR": 0.5}}
-ROUTERS = [
-    BUDGET,
-    BUDGET | {"window": None},
-    {"policy": "primal-dual", "budget_g": 1.0},
-    {"region_caps": {"FR": 0.3}},
-    {"pool": LISTED, "baseline": "small", "max_cost": 4.0},
-    {"pool": POOL.with_models({"large": {"usd_per_m_input": 1, "usd_per_m_output": 10}})},
-    {},
-]
-QUERIES = [
-    Query(prompt=["easy", "hard", "hopeless"][n % 3], allowed_regions=["DE"] if n % 4 == 0 else None)
-    for n in range(30)
-]
-
-
-def drive(traffic):
-    """Route in batches, retry some, and report on every other request. Gives the ids of the rest."""
-    ids = []
-    for start in range(0, 30, 6):
-        ids += [routed.id for routed in traffic.route_many(QUERIES[start : start + 6])]
-        for n in range(start, start + 6, 2):
-            traffic.feedback(ids[n], 100 * n, latency_ms=n, cost_usd=0.002 if n % 4 else None)
-        traffic.reroute(ids[start + 1], QUERIES[start + 1], [True, False, True, False])
-    return ids[1::2]
-
-
-def books(traffic):
-    return traffic.router.dispatcher.state(), traffic.totals()
-
-
-def crash(traffic):
-    traffic.ledger.journal.close(save=False)
 
 
 @pytest.mark.parametrize("options", ROUTERS)
@@ -67,11 +42,11 @@ def test_a_request_counts_at_its_estimate_until_its_one_feedback():
     traffic = Traffic(hand_router(policy="budget", budget_g=1.0))
     pacer, sent = traffic.router.dispatcher.pacers[0], traffic.route(Query(prompt="hard"))
     assert pacer.spent == pytest.approx(0.4)
-    assert traffic.feedback(sent.id, 3000) == pytest.approx(1.2)
+    assert traffic.settle(sent.id, 3000).carbon_g == pytest.approx(1.2)
     with pytest.raises(AlreadyReported):
-        traffic.feedback(sent.id, 5)
+        traffic.settle(sent.id, 5)
     with pytest.raises(UnknownRequest):
-        traffic.feedback("other", 5)
+        traffic.settle("other", 5)
     assert (pacer.count, pacer.spent) == (1, pytest.approx(1.2))
 
 
@@ -80,117 +55,10 @@ def test_only_the_latest_requests_are_remembered(monkeypatch):
     traffic = Traffic(hand_router())
     ids = [routed.id for routed in traffic.route_many(QUERIES[:8])]
     with pytest.raises(UnknownRequest):
-        traffic.feedback(ids[2], 1)
-    traffic.feedback(ids[3], 1)
+        traffic.settle(ids[2], 1)
+    traffic.settle(ids[3], 1)
     traffic.route(QUERIES[0])
     assert traffic.totals().expired == 3
-
-
-@pytest.mark.parametrize("options", ROUTERS)
-@pytest.mark.parametrize(("end", "event_bytes"), [(Traffic.close, 10**6), (crash, 10**6), (crash, 0)])
-def test_a_restart_changes_nothing(tmp_path, monkeypatch, options, end, event_bytes):
-    monkeypatch.setattr(journal, "MIN_EVENT_BYTES", event_bytes)
-    unbroken, first = Traffic(hand_router(**options)), Traffic(hand_router(**options), tmp_path / "state")
-    waiting = drive(unbroken)[-1], drive(first)[-1]
-    end(first)
-    with Traffic(hand_router(**options), tmp_path / "state") as second:
-        for traffic, request_id in zip((unbroken, second), waiting, strict=True):
-            traffic.feedback(request_id, 7000)
-            drive(traffic)
-        assert books(second) == books(unbroken)
-
-
-def test_threads_keep_exact_books_in_memory_and_on_disk(tmp_path):
-    traffic = Traffic(hand_router(**BUDGET), tmp_path / "state")
-    with ThreadPoolExecutor(8) as threads:
-        grams = list(threads.map(lambda q: traffic.feedback(traffic.route(q).id, 700), QUERIES * 10))
-    pacer = traffic.router.dispatcher.pacers[0]
-    assert (pacer.count, pacer.spent) == (300, pytest.approx(sum(grams)))
-    crash(traffic)
-    with Traffic(hand_router(**BUDGET), tmp_path / "state") as again:
-        assert books(again) == books(traffic)
-
-
-def test_a_line_cut_short_by_a_crash_is_left_out(tmp_path):
-    traffic = Traffic(hand_router(**BUDGET), state := tmp_path / "state")
-    traffic.route_many(QUERIES[:3])
-    crash(traffic)
-    state.write_bytes(b"\n".join(state.read_bytes().split(b"\n")[:4])[:-9])
-    with Traffic(hand_router(**BUDGET), state) as again:
-        assert again.router.dispatcher.pacers[0].count == 2
-
-
-def test_two_cannot_share_a_state_file(tmp_path):
-    with Traffic(hand_router(), tmp_path / "state"), pytest.raises(GarError, match="in use by another"):
-        Traffic(hand_router(), tmp_path / "state")
-
-
-@pytest.mark.parametrize(
-    ("change", "options", "message"),
-    [
-        (str, BUDGET | {"budget_g": 2.0}, "another router: budget_g differs"),
-        (str, BUDGET | {"region_caps": {}}, "another router: region_caps differs"),
-        (str, {}, "another router: policy differs"),
-        (lambda text: text.replace('"version":2', '"version":3'), BUDGET, "newer GAR"),
-        (lambda text: text[:50], BUDGET, "damaged"),
-        (lambda text: text.replace('"spent"', '"spend"'), BUDGET, "damaged"),
-        (lambda text: text + '["reported","nobody",0,1,1,null,null]\n', BUDGET, "damaged"),
-        (lambda text: text + "junk\n", BUDGET, "damaged"),
-        (lambda text: "query_id,model\n", BUDGET, "not a GAR state file"),
-    ],
-)
-def test_a_state_that_is_not_this_routers_is_refused_and_kept(tmp_path, change, options, message):
-    Traffic(hand_router(**BUDGET), state := tmp_path / "state").close()
-    state.write_text(text := change(state.read_text()))
-    with pytest.raises(GarError, match=message):
-        Traffic(hand_router(**options), state)
-    assert state.read_text() == text
-
-
-def test_a_version_1_file_opens(tmp_path):
-    head = {"format": "gar-state", "version": 1, "router": {"policy": "GAR"}, "dispatcher": {}}
-    head |= {"totals": {"by_choice": [1, 0, 0, 0], "reported": 1}, "requests": ["a"]}
-    events = ["sent", "b", 0, 3, 0.4, 0.04, 1, 4, False], ["reported", "b", 3, 0.04, 500, None, 9]
-    (tmp_path / "state").write_text("".join(json.dumps(line) + "\n" for line in (head, *events)))
-    with Traffic(hand_router(), tmp_path / "state") as traffic:
-        totals = traffic.totals()
-    assert (totals.by_choice, totals.reported, totals.reported_g) == ([1, 0, 0, 1], 2, pytest.approx(0.2))
-    assert (totals.summary()["unpriced"], totals.summary()["cost_usd"]) == (2, None)
-
-
-@pytest.mark.parametrize("stated", [True, False])
-@pytest.mark.parametrize(
-    ("key", "options"),
-    [
-        ("baseline", {"baseline": "small"}),
-        ("region_pue", {"pool": gar.ModelPool(POOL, 1, [Region("FR", pue=2)])}),
-    ],
-)
-def test_accounts_do_not_go_on_under_another_baseline_or_pue(tmp_path, key, options, stated):
-    Traffic(hand_router(), state := tmp_path / "state").close()
-    if not stated:
-        head = json.loads(state.read_text())
-        del head["router"][key]
-        state.write_text(json.dumps(head) + "\n")
-    with pytest.raises(GarError, match=f"{key} differs"):
-        Traffic(hand_router(**options), state)
-    Traffic(hand_router(baseline="large"), state).close()
-
-
-def test_a_failing_disk_stops_nothing_and_is_caught_up_with(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(journal, "RETRY_S", 0)
-    traffic = Traffic(hand_router(**BUDGET), state := tmp_path / "state")
-    monkeypatch.setattr(traffic.ledger.journal, "_room", 0)
-    state.unlink()
-    state.mkdir()
-    drive(traffic)
-    assert traffic.health()["status"] == "degraded" and caplog.text.count("Cannot write") == 1
-    state.rmdir()
-    drive(traffic)
-    assert traffic.health()["status"] == "ok"
-    crash(traffic)
-    with Traffic(hand_router(**BUDGET), state) as again:
-        assert books(again) == books(traffic)
 
 
 def test_the_certificate_survives_the_live_grid_and_is_held_against_the_tags(tmp_path, monkeypatch, caplog):
@@ -199,30 +67,33 @@ def test_the_certificate_survives_the_live_grid_and_is_held_against_the_tags(tmp
     )
     log = gar.read_log(DATA / "example-log.csv")
     router, maths = gar.fit(log, pool, keep=0.8), list(log.queries[log.queries.dataset == "maths"])
-    monkeypatch.setattr("gar.traffic.live.REVIEW_S", 0)
+    monkeypatch.setattr("gar.traffic.standing.REVIEW_S", 0)
     monkeypatch.setattr("gar.grid.LiveGrid.start", lambda grid: grid)
     with GridServer() as provider:
         for name, value in provider.environment(tmp_path).items():
             monkeypatch.setenv(name, value)
         traffic = Traffic(router, live_grid=True)
-        assert traffic.standing().status == "holds"
+        assert traffic.release.review.standing().status == "holds"
         provider.intensity["nl"] = 20.0
-        traffic.live.refresh()
-    assert traffic.standing().status == "holds"
+        traffic.release.live.refresh()
+    assert traffic.release.review.standing().status == "holds"
     picks = traffic.route_many(maths)
     assert [pick.model.name for pick in picks] == router.route_many(maths)["model"].tolist()
-    assert traffic.standing().status == "drifting"
-    assert traffic.health()["status"] == "degraded" and "The mix of datasets" in caplog.text
+    assert traffic.release.review.standing().status == "drifting"
+    assert health(traffic)["status"] == "degraded" and "The mix of datasets" in caplog.text
 
 
 def test_drift_is_seen_without_tags_and_its_count_outlives_a_crash(tmp_path, monkeypatch):
-    monkeypatch.setattr("gar.traffic.live.REVIEW_S", 0)
+    monkeypatch.setattr("gar.traffic.standing.REVIEW_S", 0)
     log, pool = gar.read_log(DATA / "example-log.csv"), gar.ModelPool.from_file(DATA / "example-pool.toml")
     traffic = Traffic(router := gar.fit(log, pool), tmp_path / "state")
     flagged = sum(not traffic.route(Query(prompt=prompt)).certified for prompt in log.queries.prompt[:100])
-    assert traffic.standing().status == "holds"
+    assert traffic.release.review.standing().status == "holds"
     traffic.route_many([Query(prompt=f"找出由{n}个线程共享的队列中的错误。") for n in range(25)])
-    assert traffic.standing().status == "drifting" and "unlike those in the log" in traffic.standing().text
+    assert (
+        traffic.release.review.standing().status == "drifting"
+        and "unlike those in the log" in traffic.release.review.standing().text
+    )
     crash(traffic)
     with Traffic(router, tmp_path / "state") as again:
         assert samples(exposition(again).decode())["gar_uncertified_total"] == flagged + 25
@@ -313,7 +184,7 @@ def test_feedback_corrects_the_cost_and_the_saving(prompt, cost_usd, before, aft
     traffic = Traffic(hand_router(LISTED))
     sent = traffic.route(Query(prompt=prompt))
     assert dollars(traffic) == pytest.approx([*before, 0, 0])
-    traffic.feedback(sent.id, 2000, cost_usd=cost_usd)
+    traffic.settle(sent.id, 2000, cost_usd=cost_usd)
     assert dollars(traffic) == pytest.approx([*after, 0, 0])
 
 
@@ -323,6 +194,7 @@ def test_todays_model_keeps_its_own_length_of_answer(tmp_path, monkeypatch):
     sent = traffic.route(Query(prompt="easy"))
     crash(traffic)
     with Traffic(hand_router(LISTED), tmp_path / "state") as again:
+        asyncio.run(again.synced([sent.id]))
         assert again.settle(sent.id, 200).bill == pytest.approx((200 * 1e-6, 1000 * 1e-5))
 
 
@@ -333,7 +205,7 @@ def test_a_request_with_no_price_is_counted_apart_until_its_cost_is_reported():
     assert not {"gar_cost_usd", "gar_saving_usd"} & samples(exposition(traffic).decode()).keys()
     traffic.route(Query(prompt="hard"))
     assert dollars(traffic) == pytest.approx([0.01, 0, 1, 1])
-    traffic.feedback(sent.id, 1000, cost_usd=0.004)
+    traffic.settle(sent.id, 1000, cost_usd=0.004)
     assert dollars(traffic) == pytest.approx([0.014, 0.006, 0, 0])
 
 
@@ -348,7 +220,7 @@ def test_the_ledger_and_the_guard_agree_on_what_a_request_was_charged(prompt):
     traffic = Traffic(hand_router(LISTED, policy=Policy(tau=0.5, max_cost=1.5, bill_margin=0.2)))
     sent = traffic.route(Query(prompt=prompt))
     assert traffic.router.dispatcher.state()["bill"]["saved_usd"] > 0
-    traffic.feedback(sent.id, 0, 0)
+    traffic.settle(sent.id, 0, 0)
     assert traffic.router.dispatcher.state()["bill"]["saved_usd"] == pytest.approx(0)
 
 
@@ -370,7 +242,8 @@ def test_the_limit_on_the_bill_follows_retries_bypasses_feedback_and_restarts(tm
     bypass = traffic.assign(3)
     end(traffic)
     with start() as traffic:
-        traffic.feedback(bypass, 2000)
+        asyncio.run(traffic.synced([bypass]))
+        traffic.settle(bypass, 2000)
         assert saved_usd() == pytest.approx(-0.012)
         picks = [traffic.route(Query(prompt="hard")).model.name for _ in range(5)]
         assert picks == ["small"] * 4 + ["large"] and saved_usd() == pytest.approx(0.004)
@@ -394,8 +267,9 @@ def test_what_waiting_saves_has_a_line_of_its_own(tmp_path):
     router = hand_router().replace(grid=TraceGrid({"DE": sunny, "FR": sunny}))
     with Traffic(router, tmp_path / "state") as traffic:
         traffic.route(Query(prompt="easy", deadline=now + 86_400))
-        with Traffic(router, shutil.copy(tmp_path / "state", tmp_path / "killed")) as again:
-            totals = again.health()["router"]["totals"]
+        traffic.store.sync()
+        with Traffic(router, tmp_path / "state") as again:
+            totals = health(again)["router"]["totals"]
         assert samples(exposition(traffic).decode())["gar_waiting_saving_grams"] == pytest.approx(0.9)
     assert (totals["waiting_saves_g"], totals["saving_g"]) == pytest.approx((0.9, 9.9))
 
@@ -404,7 +278,8 @@ def test_a_single_calls_answer_that_its_cap_cut_is_counted(tmp_path):
     with Traffic(hand_router(), tmp_path / "state") as traffic:
         for tokens, cut in ((300, None), (299, None), (299, True), (300, False)):
             decision = traffic.router.decide("easy")._replace(max_tokens=300)
-            traffic.ledger.add([decision])
+            traffic.ledger.add(traffic.release.meter.routed(decision))
             traffic.settle(decision.id, tokens, cut=cut)
-        with Traffic(hand_router(), shutil.copy(tmp_path / "state", tmp_path / "killed")) as again:
+        traffic.store.sync()
+        with Traffic(hand_router(), tmp_path / "state") as again:
             assert again.totals().cut == traffic.totals().cut == 2

@@ -13,6 +13,7 @@ from gar.data.readers.limits import LIMITS, allowed, refuse_near_names, with_lim
 from gar.data.tables import Table, TableSource, read_tables
 
 FIELDS = ("query_id", "prompt", "dataset", "input_tokens", "timestamp", "deadline")
+_SESSION = ("session_id", "conversation_id")
 _LISTS = ("allowed_regions", "allowed_models", "needs")
 
 
@@ -24,7 +25,9 @@ def read_queries(source: TableSource) -> Queries:
     >>> read_queries(pd.DataFrame({"Query ID": ["007"], "Prompt": ["NA"]})).query_id
     array(['007'], dtype=object)
     """
-    tables = read_tables(source, [*(name for field in FIELDS for name in NAMES[field]), "id", *LIMITS])
+    tables = read_tables(
+        source, [*(name for field in FIELDS for name in NAMES[field]), "id", *LIMITS, *_SESSION]
+    )
     others = [table for table in tables if not table.find(*NAMES["prompt"])]
     if len(others) == len(tables):
         raise GarError(tables[0].lacks("prompt"))
@@ -49,6 +52,8 @@ def _rows(table: Table) -> pd.DataFrame:
     if name := table.find(*NAMES["query_id"], "id"):
         rows["query_id"] = table[name].text()
         table[name].check(rows["query_id"] == "", "Give every query an id, or remove the column.")
+    if name := table.find(*_SESSION):
+        rows["session_id"] = table[name].text().replace("", None)
     if "allowed_regions" in table:
         rows["allowed_regions"] = allowed(table, "regions")
     return rows
@@ -57,11 +62,11 @@ def _rows(table: Table) -> pd.DataFrame:
 def as_queries(rows: pd.DataFrame) -> Queries:
     """A row for each query, as columns. An empty column is left out, but for `deadline`."""
     columns: dict[str, Any] = {}
-    for field in rows.columns.intersection([*FIELDS, *_LISTS, "max_tokens"]):
+    for field in rows.columns.intersection([*FIELDS, *_LISTS, "max_tokens", "session_id"]):
         cells = rows[field]
         if field in TEXTS and not (field == "prompt" and "chat" in rows):
             cells = cells.mask(cells == "")
         if cells.notna().any() or field == "deadline":
-            objects = field in (*TEXTS, *_LISTS)
+            objects = field in (*TEXTS, *_LISTS, "session_id")
             columns[field] = cells.to_numpy(object, na_value=None) if objects else np.array(cells, float)
     return Queries(len(rows), **columns)

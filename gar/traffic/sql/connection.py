@@ -52,6 +52,12 @@ def shown(url: URL) -> str:
     return str(path_of(url) or bare.render_as_string())
 
 
+def cause_of(error: Exception) -> str:
+    """In the driver's own words, with no statement."""
+    cause = getattr(error, "orig", None) or getattr(error, "strerror", None) or error
+    return str(cause).strip().partition("\n")[0].rstrip(".")
+
+
 def engine_for(url: URL, **options: Any) -> Engine:
     """It connects when it is first used."""
     if path_of(url):
