@@ -2,7 +2,6 @@
 
 import shlex
 import signal
-from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
@@ -62,36 +61,40 @@ def collect(
         ModelPool.from_file(pool),
         dict(map(_pair, options.split(names, "names") if names else ())),
     )
-    with ExitStack() as stack:
-        stack.callback(
-            signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # The bar would draw over the question, so it starts with the first call and ends with the next message.
+    drawn = ExitStack()
+    bar = cache(lambda: drawn.enter_context(progress("Collecting")))
+
+    def tell(message: str) -> None:
+        drawn.close()
+        say(message)
+
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        log = collecting.collect(
+            read_traffic(traffic, timezone),
+            models,
+            base_url=base_url,
+            sample=sample,
+            out=out,
+            judge=judge,
+            names=sent_as,
+            yes=yes,
+            concurrency=concurrency,
+            rpm=rpm,
+            timeout_s=timeout,
+            retry_failed=retry_failed,
+            retry_lost=retry_lost,
+            seed=seed,
+            say=tell,
+            progress=lambda done, total: bar()(done, total),
         )
-        # The bar would draw over the question, so it starts with the first call.
-        bar: Callable[[], Callable[[int, int], None]] = cache(
-            lambda: stack.enter_context(progress("Collecting"))
-        )
-        try:
-            log = collecting.collect(
-                read_traffic(traffic, timezone),
-                models,
-                base_url=base_url,
-                sample=sample,
-                out=out,
-                judge=judge,
-                names=sent_as,
-                yes=yes,
-                concurrency=concurrency,
-                rpm=rpm,
-                timeout_s=timeout,
-                retry_failed=retry_failed,
-                retry_lost=retry_lost,
-                seed=seed,
-                say=say,
-                progress=lambda done, total: bar()(done, total),
-            )
-        except KeyboardInterrupt:
-            say(f"Stopped. {collecting.RESUME}")
-            raise typer.Exit(130) from None
+    except KeyboardInterrupt:
+        tell(f"Stopped. {collecting.RESUME}")
+        raise typer.Exit(130) from None
+    finally:
+        drawn.close()
+        signal.signal(signal.SIGTERM, before)
     following = shlex.join(["gar", "compare", str(out), "--pool", pool])
     say(f"Saved {len(log):,} queries on {len(log.models)} models in {out}. Try: {following}")
 

@@ -142,7 +142,12 @@ def test_only_what_is_new_or_changed_is_paid_for(run, server):
 
 @full
 def test_an_entrys_params_win_and_the_logged_effort_is_not_sent(run, server):
-    logged = {"max_tokens": 50, "temperature": 0.3, "reasoning_effort": "high"}
+    logged = {
+        "max_tokens": 50,
+        "max_completion_tokens": "inf",
+        "temperature": "0.3",
+        "reasoning_effort": "high",
+    }
     rows = traffic(2).assign(messages=[json.dumps({"messages": chat(i), **logged}) for i in range(2)])
     own = {"max_completion_tokens": 900, "extra_body": {"top_k": 5}}
     assert run(rows, POOL.with_models({"large": {"params": own}})).queries.max_tokens.tolist() == [50, 50]
@@ -297,7 +302,7 @@ def test_hidden_reasoning_counts_and_a_cached_answer_has_no_figures(run, server)
     run()
     small, large = (run.rows().query(f"model == '{name}'") for name in POOL.names)
     assert small[["output_tokens", "latency_ms", "cost_usd"]].isna().all(axis=None)
-    assert set(large["output_tokens"]) == {920} and "6 answers came from a cache" in str(run.said)
+    assert set(large["output_tokens"]) == {920} and "left empty: 6." in str(run.said)
 
 
 @full
@@ -367,18 +372,29 @@ VERDICTS = {
         "1",
         "10/10",
     ],
-    0: ["0", "INCORRECT", "Not correct", '{"verdict": "fail"}', "[[0]]", "The score is 0."],
+    0: [
+        "0",
+        "INCORRECT",
+        "Not correct",
+        '{"verdict": "fail"}',
+        "[[0]]",
+        "The score is 0.",
+        "The answer is incorrect.",
+    ],
     0.8: ["0.8", "80%", "Rating: 4 out of 5"],
     None: [
         "",
         "7",
         "-1",
+        "Score: 0,5",
         '{"score": 7}',
         '{"score": null}',
         '{"score": 1, "verdict": "incorrect"}',
         '{"score": 0 or 1}',
         "I cannot tell whether this is correct.",
         "No way to tell.",
+        "The result is 1, I think.",
+        "The answer is correct only in part.",
         "<think>Score: 1",
     ],
 }

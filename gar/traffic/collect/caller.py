@@ -154,5 +154,5 @@ class Caller:
         *_, last = failing = self._failing[name].values()
         raise GarError(
             f"{len(failing):,} calls in a row to {name} failed, at {self.endpoint} ({last.error}). "
-            "Check the model, its name and its params."
+            "Check the model, its name and its params, or do without it."
         )

@@ -67,7 +67,7 @@ def collect(
                 f"{traffic.source} has no whole prompts: they are missing, redacted or cut short. Add a "
                 "column messages or prompt. In LiteLLM, set store_prompts_in_spend_logs, or use a callback."
             )
-        plan = Plan(requests, pool, names or {}, judge)
+        plan = Plan(requests, pool, names or {}, judge and judge.strip())
         _reopen(plan, store, retry_failed, retry_lost)
         fewer = ", all that have a whole prompt" * (len(requests) < sample)
         for note in (*traffic.notes, f"Sampled {len(requests):,} requests{fewer}.", *plan.notes()):

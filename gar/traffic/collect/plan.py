@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from math import isfinite
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ from gar.traffic.collect.scoring import INSTRUCTIONS, can_match, judge_messages,
 from gar.traffic.requests import query_of, room_in
 
 VERDICT_TOKENS, THINKING_TOKENS = 80, 1000  # guesses, until the model has answered
+_NUMBERS = (*MAX_TOKENS, "temperature", "top_p", "seed", "frequency_penalty", "presence_penalty")
 
 Outcomes = Mapping[str, Outcome]
 
@@ -44,7 +46,8 @@ class Plan:
                 f"Nothing can score the answers: {bare:,} of the {len(requests):,} sampled requests have no "
                 "short reference. Name a model to grade them with --judge MODEL, or add a column reference."
             )
-        self.jobs = [job for request in requests for job in self._jobs(request)]
+        sendable = (request._replace(params=dict(_sendable(request.params))) for request in requests)
+        self.jobs = [job for request in sendable for job in self._jobs(request)]
         sent_as = {to: name for name, to in self._names.items()}
         self.judge_in_pool = judge and (name_in(pool, judge) or sent_as.get(judge))
         self._judge = pool[self.judge_in_pool] if self.judge_in_pool else None
@@ -99,7 +102,7 @@ class Plan:
     def notes(self) -> Iterator[str]:
         unsent = Counter((job.call.name, job.obstacle) for job in self.jobs if job.obstacle)
         for (name, obstacle), count in unsent.items():
-            yield f"{count:,} requests are not sent to {name} ({obstacle!s}), and count as failed calls."
+            yield f"Requests that are not sent to {name} ({obstacle!s}), and count as failed: {count:,}."
         if not all(can_match(job.request.reference) for job in self.jobs):
             own = " It is in the pool too, and may favour its own answers." * bool(self.judge_in_pool)
             yield f"Scores from the judge, {self.judge}, are model-labelled.{own}"
@@ -127,3 +130,14 @@ class Plan:
         replaced = ("reasoning_effort", *(MAX_TOKENS if room_in(own) else ()))
         params = {key: value for key, value in logged.items() if key not in replaced} | own
         return params | {"model": self._names.get(model.name, model.name), "messages": messages}
+
+
+def _sendable(logged: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Logs write numbers as text, no limit as "inf" or -1, and a schema as the name of its class."""
+    for key, value in logged.items():
+        if key in _NUMBERS:
+            with suppress(TypeError, ValueError, OverflowError):
+                if isfinite(number := float(value)) and (number > 0 or key not in MAX_TOKENS):
+                    yield key, int(number) if number.is_integer() else number
+        elif key != "response_format" or isinstance(value, Mapping):
+            yield key, value

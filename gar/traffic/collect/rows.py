@@ -68,14 +68,14 @@ def notes_on(rows: pd.DataFrame, cached: int) -> Iterator[str]:
     for status, what in _GAPS.items():
         for model, causes in rows[rows["status"] == status].groupby("model", sort=False)["error"]:
             usual = Counter(causes).most_common(1)[0][0]
-            yield f"{len(causes):,} calls to {model} {what}. The usual cause: {usual}"
+            yield f"Calls to {model} that {what}: {len(causes):,}. The usual cause: {usual}"
     if rows["status"].isin(LEFT_OPEN).any():
         yield "To ask again for the scores that are missing, add --retry-lost. Those calls may be paid twice."
     answered = rows[rows["response"].notna()].groupby("model", sort=False)["confidence"].count()
     if unsure := list(answered.index[answered == 0]):
         yield f"{', '.join(unsure)} gave no log-probabilities, so the log has no confidence for them."
     if cached:
-        yield f"{cached:,} answers came from a cache, so their tokens, latency and cost are left empty."
+        yield f"Answers from a cache, whose tokens, latency and cost are left empty: {cached:,}."
 
 
 def _scored(plan: Plan, job: Job, answer: Outcome, outcomes: Outcomes) -> dict[str, Any]:

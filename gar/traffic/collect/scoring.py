@@ -23,14 +23,16 @@ style earn nothing. A call to a tool passes if it is a right next step with the 
 Reply with only this JSON, where score is 1 for a pass and 0 for a fail:
 {"reason": "one or two sentences", "score": 0 or 1}"""
 
-_KEYS = "score", "correct", "is_correct", "verdict", "grade", "rating", "pass", "passed", "result"
+_KEYS = "score", "correct", "is_correct", "verdict", "grade", "rating", "pass", "passed"
 _VERDICTS = WORDS | {"failed": 0, "not correct": 0}
 _DRESSING = " \t\r\n*_`\"'[]().!#"
 _LABELLED = re.compile(
-    rf"""\b(?:{"|".join(_KEYS)})["'*]{{0,3}} ?(?::|=| is\b)([^,;\n{{}}]{{1,40}}?)(?=[,;\n}}]|\. | - |$)""",
+    rf"""\b(?:{"|".join(_KEYS)})["'*]{{0,3}} ?(?::|=| is\b)([^,;\n{{}}]{{1,40}}?)"""
+    r"(?=,(?!\d)|[;\n}]|\. | - |$)",
     re.I,
 )
 _NUMBER = re.compile(r"(?<![\d./^])-?(?:\d+(?:,\d{3})*(?:\.\d+)?|\.\d+)(?![\d/^])")  # no part of a fraction
+_OPENING = r"\W{0,3}(?:the (?:answer|response) is \**)?((?:in|not )?correct|pass|fail)\**(?:[.:]| [-–—] |$)"
 _ANSWER_IS = re.compile(r"""\banswer["'*]* ?(?:is\b|:|=)""", re.I)
 
 
@@ -104,14 +106,14 @@ def _stated(reply: str, answer: str) -> Iterator[Any]:
     with suppress(ValueError, RecursionError):
         if isinstance(whole := json.loads(reply), dict):
             whole = {key.lower(): value for key, value in whole.items()}
-            yield from (whole[key] for key in _KEYS if key in whole)
+            yield from (whole[key] for key in (*_KEYS, "result") if key in whole)
             return
     # A judge may quote the grade that an answer gave itself.
     yield from (found[1] for found in _LABELLED.finditer(reply) if found[0] not in answer)
     yield from (found[1] for found in re.finditer(r"\[\[([^]]{1,20})]]", reply) if found[0] not in answer)
     lines = reply.splitlines() or [""]
     yield from (line for line in (lines[0], lines[-1]) if len(lines) == 1 or line not in answer)
-    if lead := re.match(r"\W{0,3}((?:in)?correct|pass|fail)\**(?:[.:,]| [-–—]) ", reply, re.I):
+    if lead := re.match(_OPENING, reply, re.I):
         yield lead[1]
 
 

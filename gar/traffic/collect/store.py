@@ -4,7 +4,7 @@ import json
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
-from hashlib import sha256
+from hashlib import file_digest, sha256
 from pathlib import Path
 from threading import Lock
 from typing import Self
@@ -50,18 +50,19 @@ class Store:
     def check_log(self) -> None:
         """Refuse to replace anything but a log that was written from this file, and not changed since."""
         with self._failing():
-            if self.out.exists() and (content := self.out.read_bytes()):
-                mine = self._db.execute("SELECT * FROM written WHERE sha256 = ?", [_digest(content)])
-                if not mine.fetchone():
-                    raise GarError(
-                        f"{self.out} exists, and is not as gar collect wrote it. "
-                        "Move it away, or give another name."
-                    )
+            if not (self.out.exists() and self.out.stat().st_size):
+                return
+            with self.out.open("rb") as file:
+                digest = file_digest(file, sha256).hexdigest()
+            if not self._db.execute("SELECT * FROM written WHERE sha256 = ?", [digest]).fetchone():
+                raise GarError(
+                    f"{self.out} is not as gar collect wrote it. Move it away, or give another name."
+                )
 
     def write_log(self, content: bytes) -> None:
         self.check_log()
         with self._failing():
-            self._db.execute("REPLACE INTO written VALUES (?)", [_digest(content)])
+            self._db.execute("REPLACE INTO written VALUES (?)", [sha256(content).hexdigest()])
             self.out.touch(PRIVATE)
         write_atomically(self.out, content)
 
@@ -86,7 +87,3 @@ class Store:
                 raise GarError(f"Another run is collecting {self.out}. Wait for it, or stop it.") from None
             fix = "Mend that" if isinstance(error, sqlite3.OperationalError) else "Move it away"
             raise GarError(f"Cannot keep progress in {self.path}: {error}. {fix}, and run again.") from error
-
-
-def _digest(content: bytes) -> str:
-    return sha256(content).hexdigest()
