@@ -78,7 +78,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize(
-    "form", [pytest.param(f, marks=[pytest.mark.full] * (i % 4 > 0)) for i, f in enumerate(FORMS)]
+    "form", [pytest.param(f, marks=[pytest.mark.full] * (i % 8 > 0)) for i, f in enumerate(FORMS)]
 )
 def test_spend_logs_read_alike_in_every_form(tmp_path, form):
     FORMS[form](tmp_path / form)

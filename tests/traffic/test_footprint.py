@@ -14,6 +14,7 @@ import gar
 from gar.cli import main
 from gar.data import Region
 from gar.grid import Series, TraceGrid
+from gar.traffic import Traffic
 from gar.traffic.sql.connection import engine_for, url_of
 from gar.traffic.sql.tables import calls
 
@@ -56,12 +57,19 @@ def test_each_kind_of_request_by_hand():
     assert "mystery: 1 request, with 10,000 input" in repr(found) and "14.3% of all" in repr(found)
 
 
-def test_a_request_has_the_figure_of_the_routers_feedback():
+@pytest.mark.full
+def test_a_request_has_one_figure_in_the_router_the_ledger_and_a_log(tmp_path):
     router = gar.load(ROOT / "tests" / "fixtures" / "router-v2-price.gar")
-    decision = router.decide("What is 2 + 2?")
+    with Traffic(router, tmp_path / "ledger.db") as traffic:
+        decision = traffic.route(gar.Query(prompt="What is 2 + 2?"))
+        carbon_g = traffic.settle(decision.id, 1000, 10_000).carbon_g
     row = {"model": decision.model.name, "region": decision.model.region}
     found = gar.footprint(log(row), router.pool, grid=router.choices.grid)
-    assert 1000 * found.total["carbon_kg"] == pytest.approx(router.feedback(decision, 1000, 10_000))
+    assert 1000 * found.total["carbon_kg"] == pytest.approx(carbon_g)
+    assert carbon_g == pytest.approx(router.feedback(router.decide("What is 2 + 2?"), 1000, 10_000))
+    booked = gar.footprint(tmp_path / "ledger.db", router.pool)
+    pd.testing.assert_frame_equal(booked.table, found.table)
+    assert booked.report.to_dict() == pytest.approx(found.report.to_dict())
 
 
 def test_carbon_follows_the_grid_and_months_the_time_zone():
@@ -76,6 +84,7 @@ def test_carbon_follows_the_grid_and_months_the_time_zone():
     ]
 
 
+@pytest.mark.full
 def test_a_region_is_the_logs_or_the_pools_or_the_users():
     bedrock = {"model": "llama-3.1-8b", "api_base": "https://bedrock-runtime.eu-north-1.amazonaws.com/model"}
     traffic = log({}, bedrock, {"model": "llama-3.1-8b"})
@@ -179,3 +188,13 @@ def test_a_ledger_is_summed_as_booked_and_left_as_it_was(tmp_path):
     with closing(sqlite3.connect(path, isolation_level=None)) as service:
         service.execute("UPDATE gar_calls SET requests = 200 WHERE status = 'carried'")
         assert gar.footprint(path, by="day,arm").table["requests"].tolist() == [200, 5, 3]
+
+
+@pytest.mark.full
+def test_a_ledger_in_postgresql_gives_the_same_and_shows_no_password(postgres):
+    fill(url := postgres.new_database())
+    check_ledger(url)
+    assert "s3cret" not in gar.footprint(url).source
+    with pytest.raises(gar.GarError, match="Cannot read the ledger") as refusal:
+        gar.footprint(url.replace("s3cret", "wr0ng"))
+    assert "wr0ng" not in str(refusal.value)

@@ -90,7 +90,9 @@ class Selection:
 
     def __init__(self, part: Part) -> None:
         self.part = part
-        self._columns = {squashed(label): at for at, label in reversed(list(enumerate(part.labels)))}
+        self._columns: dict[str, list[int]] = {}  # JSON files may differ, as in startTime and start_time
+        for at, label in enumerate(part.labels):
+            self._columns.setdefault(squashed(label), []).append(at)
         self._nested: dict[int, list[str]] = {}
 
     def has(self, *names: str) -> bool:
@@ -101,10 +103,9 @@ class Selection:
         found = []
         for name in names:
             top, *keys = name.split(".")
-            if self.has(name):
-                found.append(f"filled(c{self._columns[squashed(name)]})")
-            elif keys and self.has(top):
-                paths = self._nested.setdefault(at := self._columns[squashed(top)], [])
+            found += [f"filled(c{at})" for at in self._columns.get(squashed(name), ())]
+            for at in self._columns.get(squashed(top), ()) if keys else ():
+                paths = self._nested.setdefault(at, [])
                 paths.append(pointer(keys))
                 found.append(f"nullif(n{at}[{len(paths)}], '')")
         return list(dict.fromkeys(found))

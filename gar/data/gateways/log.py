@@ -175,7 +175,12 @@ class GatewayLog:
         self.notes += notes
         for at, name in enumerate(by):
             filled = self._db.execute(f"SELECT 1 FROM raw WHERE labels.g{at} IS NOT NULL LIMIT 1").fetchall()
-            if not filled and name != "month" and not any(Selection(part).has(name) for part in self._parts):
+            homes = (name, "metadata") if name in fields.GROUPS else (name,)  # such a field may be all empty
+            if (
+                not filled
+                and name != "month"
+                and not any(Selection(part).has(*homes) for part in self._parts)
+            ):
                 known = [*self._parts[0].labels, "month", "day", "region"]
                 raise GarError(
                     f"{self.source} has no field {name!r} to group by. {suggest(name, known):.600}"

@@ -4,7 +4,7 @@ import glob
 import gzip
 import json
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
@@ -70,7 +70,8 @@ def parts_of(db: Any, source: TableSource, header: Collection[str], notes: list[
 
 
 def unreadable(source: object, error: Exception) -> GarError:
-    cause = " ".join(line for line in str(error).splitlines()[:3] if not line.startswith("Original Line"))
+    lines = str(error).splitlines()[:3]
+    cause = " ".join(line for line in lines if not line.startswith(("Original Line", "Try ")))
     return GarError(f"{source} cannot be read ({cause:.300}). Mend it, or export it again as UTF-8.")
 
 
@@ -116,13 +117,15 @@ def _scanned(db: Any, files: list[Path], header: Collection[str]) -> Part | None
 
 def _json(db: Any, source: str, params: dict[str, Any]) -> Part | None:
     def keys_in(objects: str) -> list[str]:
-        found = f"SELECT DISTINCT unnest(keys) FROM (SELECT DISTINCT json_keys(json) AS keys FROM {objects})"
+        found = f"SELECT DISTINCT unnest(json_keys(json)) FROM {objects}"
         keys = sorted(key for (key,) in db.execute(f"{found} LIMIT 1001", params).fetchall())
         check_shape(source, columns=len(keys))
         return keys
 
     keys = keys_in(_OBJECTS)
-    if "data" in keys:  # pages of an API
+    if "data" in keys or len({key.lower() for key in keys}) < len(
+        keys
+    ):  # pages of an API, or keys that clash
         objects = f"""(SELECT unnest(if(json_type(json, '/data') = 'ARRAY', json -> '$.data[*]', [json]))
             AS json FROM {_OBJECTS})"""
         keys = keys_in(objects)
@@ -160,9 +163,10 @@ def _held(db: Any, table: Table) -> Part:
 
     cells = {}
     for at, name in enumerate(table.labels):
-        if table.frame[name].dtype == object:
-            table.frame[name] = pd.Series(map(written, table.frame[name]), table.frame.index, object)
-        cells[f"c{at}"] = table[name].text().reset_index(drop=True)
+        column = table[name]
+        if column.cells.dtype == object:
+            column = replace(column, cells=pd.Series(list(map(written, column.cells)), dtype=object))
+        cells[f"c{at}"] = column.text().reset_index(drop=True)
     frame = pd.DataFrame(cells)
     db.register(view := f"held_{uuid4().hex}", frame)
     labels, mark = list(table.labels.values()), table[next(iter(table.labels))].table_mark()

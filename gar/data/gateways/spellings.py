@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import pandas as pd
@@ -19,9 +20,9 @@ MAX_SPELLINGS = 1_000_000
 
 _CLOCK = r"(\d:)(\d\d)(?::(\d\d(?:\.\d+)?))?"
 MACROS = rf"""
-CREATE MACRO as_count(x) AS if(regexp_full_match(x, '\d{{1,15}}(\.0)?'), try_cast(x AS DOUBLE), NULL);
-CREATE MACRO as_amount(x) AS
-    if(regexp_full_match(x, '\d{{1,15}}(\.\d+)?([eE]-\d+)?'), try_cast(x AS DOUBLE), NULL);
+CREATE MACRO as_count(x) AS
+    if(contains(x, '.') AND NOT ends_with(x, '.0'), NULL, try_cast(x AS UINTEGER)::DOUBLE);
+CREATE MACRO as_amount(x) AS if(try_cast(x AS DOUBLE) BETWEEN 0 AND 1e15, try_cast(x AS DOUBLE), NULL);
 CREATE MACRO as_time(x) AS CASE
     WHEN regexp_full_match(x, '2\d{{3}}-\d\d-\d\d([ T]\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d(:?\d\d)?)?)?')
         THEN epoch(try_cast(x AS TIMESTAMP))
@@ -38,26 +39,26 @@ CREATE MACRO past_hour(x) AS coalesce(60 * try_cast(regexp_extract(x, '{_CLOCK}'
 
 
 def read_the_rest(db: Any, blank: Column, row_of: Callable[[int], str], timezone: str | None) -> None:
-    """Fill in each value of the table `raw` that has only its text, in the column `odd_` and its name."""
-    counts = db.execute(f"SELECT {', '.join(f'count(odd_{name})' for name in PARSED)} FROM raw").fetchone()
-    for name in (name for name, count in zip(PARSED, counts, strict=True) if count):
+    """Fill in each value of the table `raw` that has only its text, in the list `odd`."""
+    texts = {name: f"odd[{at}]" for at, name in enumerate(PARSED, 1)}
+    counts = db.execute(
+        f"SELECT {', '.join(f'count({text})' for text in texts.values())} FROM raw"
+    ).fetchone()
+    for name, text in compress(texts.items(), counts):
         # Times of one hour are spelt alike, so one of them stands for all.
         key, rest = ("hour_in({})", "past_hour({})") if name == "time" else ("{}", "0")
-        odd = db.execute(
-            f"""SELECT arg_min(odd_{name}, row) AS cell, min(row) AS row FROM raw
-            WHERE odd_{name} IS NOT NULL GROUP BY {key.format(f"odd_{name}")}
-            ORDER BY row LIMIT {MAX_SPELLINGS + 1}"""
+        found = db.execute(
+            f"""SELECT arg_min({text}, row) AS cell, min(row) AS row FROM raw WHERE {text} IS NOT NULL
+            GROUP BY {key.format(text)} ORDER BY row LIMIT {MAX_SPELLINGS + 1}"""
         ).df()
-        check_limit(blank.source, len(odd), MAX_SPELLINGS, f"unusual spellings of {name}")
-        cells = pd.Series(
-            odd["cell"].to_numpy(), odd["row"].map(row_of) if odd["row"].is_unique else None, "str"
-        )
-        column = replace(blank, label=name, cells=cells)
+        check_limit(blank.source, len(found), MAX_SPELLINGS, f"unusual spellings of {name}")
+        rows = found["row"].map(row_of) if found["row"].is_unique else None
+        column = replace(blank, label=name, cells=pd.Series(found["cell"].to_numpy(), rows, "str"))
         field = "input_tokens" if name in COUNTS else name
-        db.register(
-            "odd", odd.assign(value=column.times(timezone) if name == "time" else values(column, field))
-        )
+        found["value"] = column.times(timezone) if name == "time" else values(column, field)
+        column.check(found["value"] > 1e15, "That is too large to be true. Correct it.")
+        db.register("found", found)
         db.execute(
-            f"""UPDATE raw SET {name} = value - {rest.format("cell")} + {rest.format(f"odd_{name}")}
-            FROM odd WHERE {key.format(f"odd_{name}")} = {key.format("cell")}"""
+            f"""UPDATE raw SET {name} = value - {rest.format("cell")} + {rest.format(text)}
+            FROM found WHERE {key.format(text)} = {key.format("cell")}"""
         )

@@ -18,7 +18,8 @@ _RAW = r"""
 SELECT row, if(id IS NULL, NULL, hash(id)) AS id, model, provider,
     coalesce(region, nullif(regexp_extract(endpoint, '{region_in_url}', 1), '')) AS region,
     coalesce(list_contains({yes}, lower(cached)), false) AS cached,
-    coalesce(regexp_full_match(status, '(?i)fail.*|error|timeout|[45]\d\d(\.0)?'), false) AS failed,
+    coalesce(status <> 'success' AND regexp_full_match(status, '(?i)fail.*|error|timeout|[45]\d\d(\.0)?'),
+        false) AS failed,
     contains(lower(concat(call_type, type, model)), 'embed') AS embeds, {beside} AS beside,
     CASE WHEN ({traced} AND list_contains({no_calls}, lower(type))) OR call_type LIKE '%mcp_tool%'
             OR (model IS NULL AND NOT failed
@@ -26,7 +27,8 @@ SELECT row, if(id IS NULL, NULL, hash(id)) AS id, model, provider,
             THEN 'are no calls to a model'
         WHEN list_contains({no_models}, lower(coalesce(model, first)))
             THEN 'are totals or headers' END AS skip,
-    {numbers}, struct_pack({labels}) AS labels
+    {numbers}, if(skip IS NULL AND coalesce({odd}) IS NOT NULL, [{odd}], NULL) AS odd,
+    struct_pack({labels}) AS labels
 FROM (SELECT *, {parsed} FROM ({texts})) AS texts"""
 
 # Exports overlap. But some servers reuse ids, so a repeat has the same model and second too.
@@ -102,11 +104,11 @@ def query(
     if select.has("usage_details"):  # Langfuse has a key for each kind of token, and they do not overlap
         for name, keys in _LANGFUSE_KEYS.items():
             parsed[name] = f"coalesce(usage_of(usage_details, '{keys}'), {parsed[name]})"
-    number = "p_{0} AS {0}, if(p_{0} IS NULL AND skip IS NULL, texts.{0}, NULL) AS odd_{0}"
     sql = _RAW.format(
         texts=sql,
         parsed=", ".join(f"{value} AS p_{name}" for name, value in parsed.items()),
-        numbers=", ".join(map(number.format, PARSED)),
+        numbers=", ".join(f"p_{name} AS {name}" for name in PARSED),
+        odd=", ".join(f"if(p_{name} IS NULL, texts.{name}, NULL)" for name in PARSED),
         labels=", ".join(f"{name} := listed({name})" for name in groups) or "none := true",
         beside=not select.has("prompt_tokens", "usage_details", "cached_tokens", "input_cached_tokens"),
         traced=select.has("trace_id", "start_time"),

@@ -73,7 +73,8 @@ class Table:
 
     def _decimal_mark(self) -> str | None:
         """What the first rows show. It is "?" if they or the separator hint at commas, but not both."""
-        cells = [cell.strip() for cell in self.frame.head(1000).to_numpy().flat if isinstance(cell, str)]
+        texts = (cell for cell in self.frame.head(1000).to_numpy().flat if isinstance(cell, str))
+        cells = [text.strip().encode(errors="replace").decode() for text in texts]
         mark = decimal_mark(pd.Series(cells, dtype="str"))
         return (mark or "?") if self.semicolons else "?" if mark == "," else mark
 

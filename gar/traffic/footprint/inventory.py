@@ -74,7 +74,9 @@ def inventory(usage: Usage, own: Sequence[str], hosted: Sequence[str]) -> pd.Dat
 
 
 def _basis(model: ModelMetadata | None) -> Basis:
-    source = model.energy_source if model else "guess"
+    if model is None:
+        return GUESSED._replace(words="as booked; --pool would tell its basis")
+    source = model.energy_source
     if source == ModelMetadata.energy_source:
         return YOURS
     return GUESSED if "guess" in source else FROM_SIZE if "size" in source else MEASURED

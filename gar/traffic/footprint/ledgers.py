@@ -16,7 +16,7 @@ from gar.data import ModelPool
 from gar.data.tables import check_limit, plain, reading
 from gar.traffic.footprint.arms import compare_arms
 from gar.traffic.footprint.usage import GAPS, MAX_GROUPS, PERIODS, Usage, listed, model_for
-from gar.traffic.sql.connection import TIMEOUT_S, engine_for, path_of, shown, url_of
+from gar.traffic.sql.connection import TIMEOUT_S, cause_of, engine_for, path_of, shown, url_of
 from gar.traffic.sql.tables import calls
 
 GROUPS = ("arm", "router", "model", "region", "dataset", "team", "status", *PERIODS)
@@ -63,7 +63,7 @@ def from_ledger(source: StrPath, pool: ModelPool | None, by: list[str], timezone
     remarks = {
         "Still estimates, since no feedback came": months[months["g2"] == "estimated"],
         "Carried over from a state file, and dated as one entry": months[months["g2"] == "carried"],
-        "Booked with no carbon, as a model is that the router's pool lacks": months[
+        "Booked with no carbon, since the router knew no figures for the model or region": months[
             months["no_carbon"] > 0
         ].assign(requests=months["no_carbon"]),
     }
@@ -128,7 +128,7 @@ def _opened(source: StrPath) -> Iterator[Connection]:
                 db.exec_driver_sql("BEGIN")
             yield db
     except DBAPIError as error:
-        cause = str(error.orig).partition("\n")[0]
+        cause = cause_of(error)
         for secret in filter(None, (url.password, url.query.get("password"))):
             cause = cause.replace(str(secret), "***")
         raise GarError(f"Cannot read the ledger {shown(url)}: {cause:.300}. Check its address.") from None

@@ -19,10 +19,13 @@ _DERIVED = {"model": "model", "region": "place", "month": "coalesce(month, label
 
 _DEPLOYMENTS = """
 SELECT model, provider, region, coalesce(sum(requests) FILTER (served), 0) AS served,
-    sum(input_tokens) FILTER (served) / sum(requests) FILTER (served AND input_tokens >= 0) AS usual_input,
-    sum(output_tokens) FILTER (served) / sum(requests) FILTER (served AND output_tokens >= 0) AS usual_output,
+    sum(sum(input_tokens) FILTER (served)) OVER alike
+        / sum(sum(requests) FILTER (served AND input_tokens >= 0)) OVER alike AS usual_input,
+    sum(sum(output_tokens) FILTER (served)) OVER alike
+        / sum(sum(requests) FILTER (served AND output_tokens >= 0)) OVER alike AS usual_output,
     sum(reused_tokens) FILTER (served) AS reused, sum(requests) FILTER (served AND reasoned) AS reasoned
-FROM (SELECT *, outcome = 'served' AS served FROM requests) GROUP BY ALL ORDER BY ALL LIMIT 10001"""
+FROM (SELECT *, outcome = 'served' AS served FROM requests) GROUP BY model, provider, region
+WINDOW alike AS (PARTITION BY model) ORDER BY ALL LIMIT 10001"""
 # Energy is linear in tokens. So sums of tokens, and the same weighted by intensity, give exact totals.
 _CELLS = """
 SELECT {keys}, deployment, outcome, sign(cost_usd) AS billed,
@@ -83,7 +86,9 @@ class Meter:
         homes = {name: model.region for name, model in self.models.items() if model.name in pooled}
         metered = found["name"].isin(list(self.models)) & (found["served"] > 0)
         strange = [r for r in found["region"][metered].unique() if r and stated and not _knows(grid, r)]
-        told = found["region"].mask(found["region"].isin(["", *strange])).fillna(found["name"].map(homes))
+        told = found["region"].mask(
+            found["region"].isin(["", *strange]), found["name"].map(homes).astype("str")
+        )
         found["place"] = told.fillna(self.region)
         found["metered"] = found["place"].where(metered, "")
         if moved := found["served"][metered & found["region"].isin(strange)].sum():
@@ -93,6 +98,11 @@ class Meter:
             self.notes.append(
                 f"Neither the log nor a pool says where {counted(assumed)} ran. "
                 f"The region is taken to be {self.region}, {how}."
+            )
+        several = found["name"].isin([name for name in homes if self.models[name].regions[1:]])
+        if first := found["served"][several & (found["region"] == "")].sum():
+            self.notes.append(
+                f"Counted in the model's first region, since the log has none: {counted(first)}."
             )
         places = list(found["place"][metered].unique())
         self.grid = grid.for_regions(places) if places else grid
@@ -180,7 +190,7 @@ class Meter:
                 (served["billed"] == 0) & (served["cost_usd"] == 0)
             ],
             "With no price, which a pool gives as usd_per_m_input and usd_per_m_output": served[
-                served["cost_usd"].isna()
+                served["cost_usd"].isna() & metered
             ],
             "With reasoning tokens added to the output": self.deployments.assign(
                 requests=self.deployments["reasoned"]
@@ -203,7 +213,7 @@ def _knows(grid: Grid, region: str) -> bool:
 
 
 def _figures(cells: pd.DataFrame, model: ModelPool) -> np.ndarray:
-    """The kWh, kg and dollars of one model's cells. A count that is missing is the deployment's mean."""
+    """The kWh, kg and dollars of one model's cells. A count that is missing is the model's mean."""
 
     def mean_request(weight: str, read: str, written: str) -> tuple[np.ndarray, np.ndarray]:
         total = cells[weight].mask(cells[weight] == 0, 1)
