@@ -72,6 +72,12 @@ def test_the_pages_on_cascades_and_waiting_run(clone):
     assert follow("docs/waiting.md")["decision"].waiting_saves_g > 0
 
 
+@pytest.mark.full
+def test_the_page_on_today_runs(clone):
+    names = follow("docs/today.md")
+    assert names["router"].certificate.holds and names["router"].certificate.today.startswith("70%")
+
+
 def test_the_architecture_page_runs(clone):
     router = follow("docs/architecture.md")["router"]
     assert router.policy.label == "Brisk" and router.certificate.holds

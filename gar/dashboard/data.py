@@ -45,7 +45,9 @@ class DataPanel:
         self.study.options = [*zip(STUDIES, STUDIES, strict=True), *own]
         self.study.value = next(key for key, known in self._studies.items() if known is study)
         choices, stated = outcome.router.choices, outcome.settings.baseline
-        mixes = [(f"as served: {choices.served.in_words()}", _SERVED)] if choices.served else []
+        mixes: list[tuple[str, Any]] = (
+            [(f"as served: {choices.served.in_words()}", _SERVED)] if choices.served else []
+        )
         mixes += [(choices.today_name, stated)] if isinstance(stated, dict) else []
         self.baseline.options = [*mixes, *zip(study.pool.names, study.pool.names, strict=True)]
         self.baseline.value = (

@@ -202,6 +202,16 @@ class Column:
         )
 
 
+def one_of_each(names: pd.Series, group: np.ndarray) -> np.ndarray | None:
+    """A name for each group, or None where it has none; and None for all, if no group has one.
+
+    Where a request came twice, and two models served it, lots decide. A file may be sorted by model.
+    """
+    order = np.random.default_rng(0).permutation(len(names))
+    drawn = names.iloc[order].groupby(group[order]).first()
+    return np.array(drawn.to_numpy(object, na_value=None)) if drawn.notna().any() else None
+
+
 def _spell(cell: Any) -> str:
     """A stored value as it would be typed: 7.0 is "7", and a missing value is ""."""
     if isinstance(cell, str):

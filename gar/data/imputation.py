@@ -7,11 +7,12 @@ import pandas as pd
 
 from gar._utils import GarError
 from gar.data.billing import with_billed_prices, with_sound_bills
+from gar.data.columns import one_of_each
 from gar.data.duplicates import originals
 from gar.data.gaps import with_failures
 from gar.data.log import OF_ONE_RUN, OUTCOMES, Log
 from gar.data.pool import JOULES_PER_WH, ModelPool
-from gar.data.served import one_of_each, with_served_by
+from gar.data.served import with_served_by
 
 DEFAULT_TOKENS = 256
 MIN_QUERIES = 10

@@ -4,23 +4,12 @@ from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
-import pandas as pd
 
 from gar._utils import in_any_case
 from gar.data.log import Log
 from gar.data.pool import ModelPool
 
 MOST_NAMED = 8  # of the models that a note lists
-
-
-def one_of_each(names: pd.Series, group: np.ndarray) -> np.ndarray | None:
-    """A name for each group, or None where it has none; and None for all, if no group has one.
-
-    Where a request came twice, and two models served it, lots decide. A file may be sorted by model.
-    """
-    order = np.random.default_rng(0).permutation(len(names))
-    drawn = names.iloc[order].groupby(group[order]).first()
-    return np.where(drawn.isna(), None, drawn.to_numpy(object)) if drawn.notna().any() else None
 
 
 def with_served_by(log: Log, pool: ModelPool) -> Log:

@@ -37,6 +37,7 @@ class Certificate:
     stays: bool = False  # whether today is one model on offer, which keeps such a promise with no proof
     more_queries: int | None = None  # where nothing was certified: about how many more would do, if any
     limited_by_bill: bool = False  # there too: whether `max_cost` keeps the best model from some requests
+    emits_more: bool = False  # and whether that is only since routing would emit more than today's model
     task_mix: dict[str, float] = field(default_factory=dict)
     tasks: dict[str, list[float]] = field(default_factory=dict)  # as `Backtest.by_task` gives them
     certified_tasks: list[str] = field(default_factory=list)  # those for which the target holds one by one
@@ -90,6 +91,8 @@ class Certificate:
         """What to do if no price could be certified."""
         if self.limited_by_bill:
             return "The limit on the bill bars the best model too often: raise it, or lower the target."
+        if self.emits_more:
+            return "Routing would have to emit more than today: add queries, or lower the target."
         if self.more_queries is not None:
             return f"About {self.more_queries:,} more queries like these would do, or a lower target."
         noise = 2 * np.sqrt(self.accuracy * (1 - self.accuracy) / self.queries)
@@ -104,10 +107,11 @@ class Certificate:
         aim = f"accuracy of at least {least} ({who} scores {self.kept_accuracy:.3f} on the log)"
         if self.price is None:
             stays = self.stays and not self.limited_by_bill
+            less = ", for less carbon" * self.emits_more
             where = "stay on today's model, if it" if stays else "go to the most accurate model that"
             return (
                 f"Not certified: {self.queries:,} queries cannot show {aim} with {self.confidence:.0%} "
-                f"confidence. Requests {where} meets the limits. {self.remedy}"
+                f"confidence{less}. Requests {where} meets the limits. {self.remedy}"
             )
         if self.void:
             return f"The certificate is void: {self.void}. Fit the router again to renew it."

@@ -87,6 +87,22 @@ class Price(Policy, name="price", label="GAR-Price"):
         return None if self.safeguards is None else Screen(self.safeguards)
 
     def fit(self, backtest: Backtest) -> Self:
+        return self._or_today(self._priced(backtest), backtest)
+
+    def _or_today(self, routed: Self, backtest: Backtest) -> Self:
+        """The tuned policy; or today's one model, if that keeps the promise and limits for less carbon."""
+        shown = routed.certificate
+        if self.price is not None or shown is None or not (shown.holds and shown.stays):
+            return routed
+        unshown = replace(shown, price=None, emits_more=True, certified_tasks=[], tasks={})
+        staying = self._uncertified(unshown, backtest)
+        stay, run = (
+            backtest.replay(with_shadow_prices(one, backtest.estimates)) for one in (staying, routed)
+        )
+        leaves = backtest.choices.not_today[stay.choice].any() or stay.violated.sum() > run.violated.sum()
+        return routed if leaves or run.carbon_g.mean() < stay.carbon_g.mean() else staying
+
+    def _priced(self, backtest: Backtest) -> Self:
         if self.price is not None:
             return self
         safeguards = Safeguards.of(backtest)
@@ -96,22 +112,23 @@ class Price(Policy, name="price", label="GAR-Price"):
             safeguards = replace(safeguards, task_prices=prices)
             certificate = certify(self.replace(safeguards=safeguards), backtest, most)
         if certificate.price is None:
-            best = (
-                ~backtest.choices.not_today if certificate.stays else backtest.correct.mean(axis=0)
-            ).argmax()
-            if self.max_cost and overruns(backtest.estimates, self).mean(axis=0)[best] > 0:
-                # The best model cannot have every request, so it gets those that gain most by it.
-                certificate = replace(certificate, more_queries=None, limited_by_bill=True)
-                return self.replace(certificate=certificate, price=TESTED[0], safeguards=None)
-            accuracies = backtest.log.correct.mean(axis=0)
-            if certificate.stays:  # a more accurate model would cost carbon that the promise does not ask for
-                accuracies[backtest.choices.model[best]] += 1
-            return self.replace(certificate=certificate, accuracies=accuracies.tolist(), safeguards=None)
+            return self._uncertified(certificate, backtest)
         policy = self.replace(price=certificate.price, accuracies=None, safeguards=safeguards)
         policy = policy.owing(certificate, backtest)
         if self.per_task and not safeguards.task_prices:
             return policy.noting(f"No dataset has {MIN_TASK} queries, so only their mix is certified.")
         return policy
+
+    def _uncertified(self, certificate: Certificate, backtest: Backtest) -> Self:
+        best = (~backtest.choices.not_today if certificate.stays else backtest.correct.mean(axis=0)).argmax()
+        if self.max_cost and overruns(backtest.estimates, self).mean(axis=0)[best] > 0:
+            # The best model cannot have every request, so it gets those that gain most by it.
+            certificate = replace(certificate, more_queries=None, limited_by_bill=True)
+            return self.replace(certificate=certificate, price=TESTED[0], safeguards=None)
+        accuracies = backtest.log.correct.mean(axis=0)
+        if certificate.stays:  # a more accurate model would cost carbon that the promise does not ask for
+            accuracies[backtest.choices.model[best]] += 1
+        return self.replace(certificate=certificate, accuracies=accuracies.tolist(), safeguards=None)
 
     def owing(self, certificate: Certificate, backtest: Backtest) -> Self:
         """With this certificate for its price, and safeguards that know what each request then owes."""

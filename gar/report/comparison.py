@@ -247,7 +247,7 @@ def _cascades(policy: Policy) -> bool:
 
 def _typed(value: object) -> str:
     if isinstance(value, dict):
-        value = tuple(f"{name}={share}" for name, share in value.items())
+        value = tuple(f"{name}={_typed(share)}" for name, share in value.items())
     if isinstance(value, tuple):
         return ",".join(value) or "none"
     return "none" if value is None else str(value).removesuffix(".0")

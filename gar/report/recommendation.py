@@ -75,7 +75,8 @@ def _today_will_do(backtest: Backtest, settings: GarSettings, other: Result, tod
 def _uncertified(certificate: Certificate) -> str:
     return (
         f"Nothing can be certified for routing: {certificate.queries:,} queries cannot show that it "
-        f"keeps an accuracy of {certificate.target:.1%}. {certificate.remedy}"
+        f"keeps an accuracy of {certificate.target:.1%}{' for less carbon' * certificate.emits_more}. "
+        f"{certificate.remedy}"
     )
 
 

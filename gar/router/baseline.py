@@ -60,7 +60,7 @@ def carbon_in_words(run: Result, today: Result) -> str:
     if then < now * (1 - 5e-4):
         return f"On the log, the router emits {1 - then / now:.1%} less than today (modelled)."
     more = f"{then / now - 1:.1%} more than" if now and then > now * (1 + 5e-4) else "no less than"
-    return f"On the log, the router emits {more} today (modelled), so it saves no carbon."
+    return f"On the log, the router emits {more} today (modelled). If today is good enough, keep it."
 
 
 def _is_file(baseline: str, pool: ModelPool) -> bool:

@@ -525,3 +525,15 @@ def test_a_features_function_serves_every_policy_the_prompt_and_the_export(study
 def test_with_no_latency_estimator_the_limit_cannot_be_set(study):
     page = Dashboard(study, latency_estimator=None)
     assert page.panel.controls["latency_ms"].switch.disabled and not shown(page.session.banner)
+
+
+@pytest.mark.full
+def test_today_may_be_a_mix_and_the_promise_against_it(study):
+    small, large = study.pool.smallest.name, study.pool.largest.name
+    log = study.log.replace(served_by=np.resize(np.array([small, large], dtype=object), len(study.log)))
+    page = Dashboard(study_of(log, study.pool), GarSettings(baseline={small: 1, large: 3}))
+    page.panel.controls["keep_of"].switch.value = True
+    assert page.session.outcome.router.certificate.today == f"75% {large}, 25% {small}"
+    page.data.baseline.index = 0
+    assert page.settings.baseline is None and page.session.outcome.router.choices.mix.paired
+    assert not shown(page.session.banner)

@@ -11,13 +11,12 @@ import numpy as np
 import pandas as pd
 
 from gar._utils import GarError
-from gar.data.columns import BLANKS
+from gar.data.columns import BLANKS, one_of_each
 from gar.data.log import OUTCOMES, Log
 from gar.data.readers.fields import TEXTS
 from gar.data.readers.lengths import from_responses, refuse_hidden, with_lengths, with_reasoning
 from gar.data.readers.matching import TwoPrompts, firsts, models_of, queries_of
 from gar.data.readers.queries import as_queries
-from gar.data.served import one_of_each
 from gar.data.tables import check_limit
 
 MAX_MODELS = 200

@@ -103,7 +103,11 @@ class Cascade(Price, name="cascade", label="GAR-Cascade"):
         return self.replace(**{name: value for name, value in own.items() if not changed.get(name)})
 
     def fit(self, backtest: Backtest) -> Self:
-        best = Price.fit(self.replace(plan=None, single=None), backtest)
+        fresh = self.replace(plan=None, single=None)
+        return fresh._or_today(fresh._cascading(backtest), backtest)
+
+    def _cascading(self, backtest: Backtest) -> Self:
+        best = self._priced(backtest)
         if best.certificate is not None and (best.certificate.price is None or self.per_task):
             why = "each task is certified on its own" if best.certificate.price else "no price is certified"
             return best.noting(f"It makes one call for each request and sets no cap, since {why}.")
