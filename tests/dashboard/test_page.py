@@ -176,6 +176,7 @@ def test_each_policy_draws_and_shows_only_what_it_uses(page, policy, sliders):
     page.tabs.selected_index = RESULTS
     visible = {name: control for name, control in page.panel.controls.items() if shown(control.view)}
     assert (visible.pop("per_task", None) is not None) == (policy == "price")
+    assert (visible.pop("keep_of", None) is not None) == ("keep" in sliders)
     assert {name for name, control in visible.items() if shown(control.slider)} == sliders
     assert not shown(page.session.banner)
     assert b"Your settings" in downloaded(page.results.frontier.view)

@@ -200,8 +200,8 @@ def test_a_policy_that_is_not_defined_is_refused_by_name(content):
 
 
 def test_a_newer_version_says_so(content):
-    with pytest.raises(gar.GarError, match="version 4, from a newer GAR"):
-        GARRouter.from_bytes(forged(content, lambda m, p: (m.update(version=4), p.clear()), checksums=False))
+    with pytest.raises(gar.GarError, match="version 99, from a newer GAR"):
+        GARRouter.from_bytes(forged(content, lambda m, p: (m.update(version=99), p.clear()), checksums=False))
 
 
 @pytest.mark.parametrize(
