@@ -2,12 +2,10 @@
 
     python benchmarks/service.py
 
-A router with a budget writes each request to its state file, and one without does not. The load comes from
-httpx and, if it is installed, from wrk. httpx costs more than the server, which hides the gap, so the
-server's own CPU time for each request is shown too (on Linux).
+The load comes from wrk, with that many connections to each replica. The replicas, the database and wrk all
+share this machine's cores, so the servers' own CPU time for each request is shown too (on Linux).
 """
 
-import asyncio
 import json
 import os
 import re
@@ -15,27 +13,24 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import median
-
-import httpx
 
 import gar
 
 DATA = Path(__file__).parents[1] / "data"
 BODY = {"prompt": "A train covers 180 km in 2.5 hours, then 90 km in 1 hour. What is its mean speed?"}
 CONNECTIONS = 32
-ROUNDS = 3
+ROUNDS, SECONDS = 3, 2
 
 
 @contextmanager
-def serving(router: Path) -> Iterator[tuple[str, int]]:
+def serving(router: Path, state: list[str]) -> Iterator[tuple[str, int]]:
     nowhere = {"GAR_GRID_URL": "http://127.0.0.1:9", "ELECTRICITYMAPS_API_KEY": "", "GAR_TOKEN": ""}
-    environment = os.environ | nowhere | {"GAR_CACHE_DIR": str(router.parent)}
-    command = [sys.executable, "-m", "gar", "serve", "--port", "0", "--router", str(router)]
+    environment = os.environ | nowhere | dict.fromkeys(("GAR_CACHE_DIR", "GAR_SPOOL_DIR"), str(router.parent))
+    command = [sys.executable, "-m", "gar", "serve", "--port", "0", "--router", str(router), *state]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment) as server:
         try:
             yield (
@@ -55,57 +50,57 @@ def cpu_seconds(pid: int) -> float:
     )
 
 
-def with_httpx(url: str, folder: Path, each: int = 50) -> tuple[int, float]:
-    method, body = ("POST", BODY) if url.endswith("/route") else ("GET", None)
-
-    async def connection(client: httpx.AsyncClient) -> None:
-        async with client:
-            for _ in range(each):
-                (await client.request(method, url, json=body)).raise_for_status()
-
-    async def load() -> float:
-        clients = [httpx.AsyncClient(verify=False, trust_env=False, timeout=60) for _ in range(CONNECTIONS)]
-        start = time.perf_counter()
-        await asyncio.gather(*map(connection, clients))
-        return time.perf_counter() - start
-
-    return each * CONNECTIONS, asyncio.run(load())
+def load(urls: list[str], path: str, script: Path, connections: int) -> tuple[int, float]:
+    """The requests that all the replicas answered together, and their rate."""
+    command = ["wrk", "-t1", f"-c{connections}", f"-d{SECONDS}s", *["-s", str(script)] * (path == "/route")]
+    runs = [subprocess.Popen([*command, url + path], stdout=subprocess.PIPE, text=True) for url in urls]
+    reports = [run.communicate()[0] for run in runs]
+    if any(run.returncode for run in runs) or re.search("Non-2xx|Socket errors", "".join(reports)):
+        raise RuntimeError(reports)
+    count = sum(int(re.search(r"(\d+) requests in", report)[1]) for report in reports)
+    return count, sum(float(re.search(r"Requests/sec:\s+(\S+)", report)[1]) for report in reports)
 
 
-def with_wrk(url: str, folder: Path, seconds: int = 2) -> tuple[int, float]:
-    script = folder / "request.lua"
-    script.write_text(
-        f'wrk.method = "POST"\nwrk.body = [[{json.dumps(BODY)}]]' if url.endswith("/route") else ""
+def measure(router: Path, state: list[str], replicas: int, connections: int) -> str:
+    script = router.with_name("request.lua")
+    script.write_text(f'wrk.method = "POST"\nwrk.body = [[{json.dumps(BODY)}]]')
+    rates, costs = {"/health": [], "/route": []}, {"/health": [], "/route": []}
+    with ExitStack() as stack:
+        urls, pids = zip(*(stack.enter_context(serving(router, state)) for _ in range(replicas)), strict=True)
+        for path in list(rates) * ROUNDS:
+            before = sum(map(cpu_seconds, pids))
+            count, rate = load(list(urls), path, script, connections)
+            rates[path].append(rate)
+            costs[path].append(1e6 * (sum(map(cpu_seconds, pids)) - before) / count)
+    health, route, health_us, route_us = map(median, (*rates.values(), *costs.values()))
+    return (
+        f"{replicas:9}{connections:13}{health:13,.0f}{route:12,.0f}{route / health:7.2f}"
+        f"{health_us:9.0f} /{route_us:5.0f}"
     )
-    command = ["wrk", "-t1", f"-c{CONNECTIONS}", f"-d{seconds}s", "-s", str(script), url]
-    report = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    if "Non-2xx" in report or "Socket errors" in report:
-        raise RuntimeError(report)
-    count = int(re.search(r"(\d+) requests in", report)[1])
-    return count, count / float(re.search(r"Requests/sec:\s+(\S+)", report)[1])
 
 
 def main() -> None:
+    if not shutil.which("wrk"):
+        return print("Skipped: this benchmark needs wrk, which Debian and Homebrew have.")
+    sys.path.insert(0, str(DATA.parent / "tests"))
+    from postgres import Postgres, programs
+
     log, pool = gar.read_log(DATA / "example-log.csv"), gar.ModelPool.from_file(DATA / "example-pool.toml")
-    clients = {"httpx": with_httpx} | ({"wrk": with_wrk} if shutil.which("wrk") else {})
-    print("policy  client  /health a second  /route a second  ratio  server CPU, µs  ratio by CPU")
-    for policy in ("price", "budget"):
-        with tempfile.TemporaryDirectory() as name:
-            folder = Path(name)
-            gar.fit(log, pool, policy=policy).save(folder / "router.gar")
-            with serving(folder / "router.gar") as (url, pid):
-                for client, load in clients.items():
-                    rates, costs = {"/health": [], "/route": []}, {"/health": [], "/route": []}
-                    for path in list(rates) * ROUNDS:
-                        before = cpu_seconds(pid)
-                        count, seconds = load(url + path, folder)
-                        rates[path].append(count / seconds)
-                        costs[path].append(1e6 * (cpu_seconds(pid) - before) / count)
-                    health, route, health_us, route_us = map(median, (*rates.values(), *costs.values()))
-                    print(
-                        f"{policy:8}{client:6}{health:18,.0f}{route:17,.0f}{route / health:7.2f}"
-                        f"{health_us:9.0f} /{route_us:5.0f}{health_us / route_us:14.2f}"
-                    )
+    print("ledger      replicas  connections  /health a s  /route a s  ratio  server CPU, µs")
+    with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
+        plain, budget = Path(name) / "plain.gar", Path(name) / "budget.gar"
+        gar.fit(log, pool).save(plain)
+        gar.fit(log, pool, policy="budget").save(budget)
+        cases = [("none", plain, [], 1, CONNECTIONS), ("none", plain, [], 1, 1)]
+        cases += [("SQLite", budget, [], *size) for size in ((1, CONNECTIONS), (1, 1), (2, CONNECTIONS))]
+        if programs():
+            state = ["--state", stack.enter_context(Postgres()).url()]
+            sizes = (1, CONNECTIONS), (1, 1), (2, CONNECTIONS), (3, CONNECTIONS)
+            cases += [("PostgreSQL", budget, state, *size) for size in sizes]
+        else:
+            print("PostgreSQL is not installed, so it is left out. Run: python tests/postgres.py")
+        for ledger, *case in cases:
+            print(f"{ledger:11}{measure(*case)}", flush=True)
 
 
 if __name__ == "__main__":

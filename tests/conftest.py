@@ -10,7 +10,14 @@ settings.load_profile("seeded")
 ROOT = Path(__file__).parents[1]
 
 # No test may reach a real service: keys are dropped, and hosts point at a closed loopback port.
-for key in ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ELECTRICITYMAPS_API_KEY", "GAR_TOKEN"):
+for key in (
+    "ANTHROPIC_API_KEY",
+    "ANTHROPIC_AUTH_TOKEN",
+    "ELECTRICITYMAPS_API_KEY",
+    "GAR_TOKEN",
+    "GAR_API_KEY",
+    "OPENAI_API_KEY",
+):
     os.environ.pop(key, None)
 for key in ("GAR_GRID_URL", "GAR_ELECTRICITYMAPS_URL", "ANTHROPIC_BASE_URL"):
     os.environ[key] = "http://127.0.0.1:9"

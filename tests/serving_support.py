@@ -11,11 +11,13 @@ from pathlib import Path
 
 import numpy as np
 from prometheus_client.parser import text_string_to_metric_families
+from sqlalchemy.exc import OperationalError
 
 import gar
 from gar import GARRouter, LinearCarbonEstimator, Log, ModelMetadata, ModelPool, Queries, Query
 from gar.estimators import AccuracyEstimator, LatencyEstimator, LengthEstimator
 from gar.grid import FixedGrid
+from gar.traffic.sql.database import Database
 
 DATA = Path(__file__).parents[1] / "data"
 # 1,000 tokens take 1 Wh on the small model and 10 Wh on the large one, so they emit:
@@ -118,6 +120,24 @@ def by_choice(traffic, count="requests"):
 def figures(traffic):
     """The totals, for JSON."""
     return traffic.totals()._asdict() | {"by_choice": by_choice(traffic)}
+
+
+class Outage:
+    """Every use of the ledger's database fails, until the block ends. With `disk`, so does the spool's."""
+
+    def __init__(self, disk=False):
+        self.plain, self.disk = Database._transaction, disk
+
+    def __enter__(self):
+        def transaction(database, write=False):
+            if self.disk or "spool" not in Path(database.url.database).name:
+                raise OperationalError(None, None, OSError("it is down"))
+            return self.plain(database, write)
+
+        Database._transaction = transaction
+
+    def __exit__(self, *error):
+        Database._transaction = self.plain
 
 
 def crash(traffic):

@@ -44,12 +44,13 @@ def create_app(
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         if traffic is None:
             live.start()
+        else:
+            feedback.resume(traffic)
         try:
             yield
         finally:
             live.stop()
             if traffic is not None:
-                await feedback.count_kept(traffic)
                 traffic.close()
 
     # No /docs: that page runs scripts from another host, with this service's origin.

@@ -9,10 +9,12 @@ from typing import Any
 from starlette.exceptions import HTTPException
 
 from gar._utils import GarError
+from gar.router.sessions import Pin
 from gar.service.bodies import FeedbackBody
 from gar.service.cascades import OpenCascades, outcome
 from gar.service.routing import pin_response
 from gar.traffic import AlreadyReported, Traffic, UnknownRequest
+from gar.traffic.sql.spool import Spool
 
 MAX_KEPT = 200_000
 CATCH_UP_S = 60.0  # after an outage, other replicas may take this long to save what they routed in it
@@ -25,15 +27,25 @@ _KEPT = "The ledger cannot be read just now, so this feedback is kept, and will 
 
 
 class Feedback:
-    """In an outage of the ledger, feedback for another replica's call is kept here. For one event loop."""
+    """In an outage, feedback for another replica's call is kept on this disk. For one event loop."""
 
     def __init__(self, cascades: OpenCascades) -> None:
         self._cascades = cascades
-        self._kept: dict[str, FeedbackBody] = {}
+        self._kept: dict[str, Pin] = {}  # a body's JSON by its id, as in the spool
+        self._spool: Spool | None = None
         self._task: asyncio.Task | None = None
 
     def __len__(self) -> int:
         return len(self._kept)
+
+    def resume(self, traffic: Traffic) -> None:
+        """Go on with what an earlier process had kept."""
+        if traffic.store is not None and self._spool is None:
+            self._spool = Spool(traffic.store.url, "feedback")
+            if left := self._spool.some(MAX_KEPT)[1]:
+                self._kept, traffic.store.failed_at = left | self._kept, time.monotonic()
+        if self._kept and (self._task is None or self._task.done()):
+            self._task = asyncio.create_task(self._catch_up(traffic))
 
     async def take(self, traffic: Traffic, body: FeedbackBody) -> tuple[dict[str, Any], int]:
         """The reply and its status."""
@@ -69,9 +81,11 @@ class Feedback:
             )
         reply = body.reply()
         usage: Any = {key: getattr(body, key) for key in _OF_USAGE} | {"cut": reply and reply.cut}
-        self._kept[body.id] = FeedbackBody(**usage, response_id=body.stored_as)  # with no answer or prompt
-        if self._task is None or self._task.done():
-            self._task = asyncio.create_task(self._catch_up(traffic))
+        bare = FeedbackBody(**usage, response_id=body.stored_as)  # with no answer or prompt
+        self._kept[body.id] = kept = Pin(bare.model_dump_json(exclude_defaults=True), time.time())
+        self.resume(traffic)
+        if self._spool is not None and time.monotonic() >= self._spool.retry_at:
+            self._spool.add((), {body.id: kept})
         unknown = dict.fromkeys(("carbon_g", "cost_usd", "saving_usd", "next"))
         whole = reply is not None and not reply.cut
         stands = {"id": body.id, "model": None, "region": None, "cut": False} if whole else None
@@ -79,21 +93,20 @@ class Feedback:
         return {"id": body.id, **unknown, "lambda": price, "stands": stands, "why": _KEPT, "certified": False}
 
     async def _catch_up(self, traffic: Traffic) -> None:
+        assert traffic.store is not None and self._spool is not None
         while self._kept:
             await asyncio.sleep(RETRY_S)
-            await self.count_kept(traffic)
-
-    async def count_kept(self, traffic: Traffic) -> None:
-        ids = list(self._kept)
-        for start in range(0, len(ids), PORTION):
-            if traffic.store is None or traffic.store.problem:
-                return
-            await traffic.synced(some := ids[start : start + PORTION])
-            for call_id in some:
-                if call_id in self._kept and (call_id in traffic.ledger.latest or not _behind(traffic)):
+            ids = list(self._kept)
+            for some in (ids[start : start + PORTION] for start in range(0, len(ids), PORTION)):
+                if traffic.store.problem:
+                    break
+                await traffic.synced(some)
+                due = [one for one in some if one in traffic.ledger.latest or not _behind(traffic)]
+                for call_id in due:
                     with suppress(GarError):
-                        self._book(traffic, self._kept.pop(call_id))
-            await traffic.synced()
+                        self._book(traffic, FeedbackBody.model_validate_json(self._kept[call_id].value))
+                await traffic.synced()
+                self._spool.remove((), {call_id: self._kept.pop(call_id) for call_id in due})
 
 
 def _behind(traffic: Traffic) -> bool:

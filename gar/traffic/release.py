@@ -26,7 +26,7 @@ class Release:
     """A router, with all that is replaced together with it. `name` is what the ledger calls it."""
 
     def __init__(self, router: GARRouter, name: str | None, live_grid: bool) -> None:
-        homes = router.choices.largest.region, router.choices.today.region
+        homes = [model.region for model in (router.choices.largest, *router.choices.today_models)]
         self.live = LiveGrid((*router.choices.regions, *homes, *BIDDING_ZONES), fallback=router.grid)
         self.router = router.replace(grid=self.live if live_grid else router.grid)
         self.router.dispatcher.restore(router.dispatcher.state())
@@ -53,6 +53,7 @@ class RouterFile:
     def __init__(self, path: StrPath) -> None:
         self.path, self._shown = os.path.abspath(path), str(path)
         self.problem: str | None = None  # why what the file holds now is not in use
+        self.check: Callable[[GARRouter], object] = lambda router: None  # raises for a new one that is unfit
         self._stamp = self._stat()
         self.router, self.name = self._load()
         self._ready: list[Release] = []
@@ -96,6 +97,7 @@ class RouterFile:
             router, name = self._load()
             if name != self.name:
                 router.decide("Can this router take a prompt?", charge=False)
+                self.check(router)
                 self._ready[:], self.name = [prepare(router, name)], name
                 _logger.warning(
                     "%s has changed. Routing goes on with %s, %s.", self._shown, name, router.policy.label

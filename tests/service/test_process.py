@@ -1,10 +1,13 @@
 """`gar serve` as its users run it."""
 
 import json
+import resource
+import socket
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from http.client import HTTPConnection
 
 import httpx
@@ -12,6 +15,7 @@ import pytest
 from serving_support import DATA, samples, served
 
 import gar
+from gar.traffic import RouterFile, Traffic
 
 pytestmark = pytest.mark.full
 
@@ -83,3 +87,55 @@ def test_a_token_a_report_and_a_second_server(router, tmp_path):
         assert (
             second.returncode == 1 and "Cannot listen" in second.stderr and "Traceback" not in second.stderr
         )
+
+
+def test_a_client_that_never_finishes_its_request_loses_its_connection(router, tmp_path):
+    head = "POST {} HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9000\r\n\r\n"
+    starts = ["", "POST /route HTTP/1.1\r\nX: ", *map(head.format, ("/route", "/feedback", "/nowhere"))]
+
+    def drip(start):
+        heard, deadline = b"", time.monotonic() + 60
+        with socket.create_connection(("127.0.0.1", int(url.rpartition(":")[2])), timeout=1) as line:
+            line.sendall(start.encode())
+            with suppress(ConnectionError):
+                while time.monotonic() < deadline:
+                    try:
+                        if not (more := line.recv(9999)):
+                            break
+                        heard += more
+                    except TimeoutError:
+                        line.sendall(b"x" * bool(start))
+        return heard[9:12] if time.monotonic() < deadline else "held"
+
+    with served(tmp_path / "log", "--router", router) as (_, url), ThreadPoolExecutor(5) as threads:
+        assert list(threads.map(drip, starts)) == [b"", b"", b"408", b"408", b"404"]
+    assert "Traceback" not in (tmp_path / "log").read_text()
+
+
+@pytest.mark.parametrize("earlier", [False, True])
+def test_it_starts_on_a_full_disk_and_catches_up(router, earlier):
+    if earlier:
+        with Traffic(RouterFile(router)) as traffic:
+            traffic.route(gar.Query(prompt="What is 2 plus 2?"))
+    command = [sys.executable, "-m", "gar", "serve", "--router", str(router), "--port", "0"]
+    full, free = (0, resource.RLIM_INFINITY), (resource.RLIM_INFINITY,) * 2  # No file may grow.
+    with subprocess.Popen(
+        command,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, full),
+    ) as server:
+        try:
+            url = next(line.split()[-1] for line in server.stderr if line.startswith("Serving on"))
+            call = httpx.post(f"{url}/route", json={"prompt": "What is 2 plus 2?"}).json()
+            assert (
+                httpx.post(f"{url}/feedback", json={"id": call["id"], "output_tokens": 9}).status_code == 200
+            )
+            health = httpx.get(f"{url}/health").json()
+            assert health["status"] == "degraded" and "cannot be written" in health["problems"][0]
+            resource.prlimit(server.pid, resource.RLIMIT_FSIZE, free)
+            next(line for line in server.stderr if "caught up" in line)
+        finally:
+            server.kill()
+    with Traffic(RouterFile(router)) as traffic:
+        assert (traffic.totals().requests, traffic.router.dispatcher.pacers[0].count) == (1 + earlier,) * 2

@@ -18,6 +18,7 @@ from serving_support import (
     ROUTERS,
     ByWord,
     Constant,
+    Outage,
     by_choice,
     crash,
     hand_router,
@@ -54,24 +55,6 @@ def start(url, monkeypatch):
     monkeypatch.setattr(spool, "LOOK_S", 0)
     with ExitStack() as stack:
         yield lambda make=hand_router, **options: stack.enter_context(Traffic(make(**options), url))
-
-
-class Outage:
-    """Every use of the ledger's database fails, until the block ends. With `disk`, so does the spool's."""
-
-    def __init__(self, disk=False):
-        self.patch, self.disk = pytest.MonkeyPatch(), disk
-
-    def __enter__(self):
-        def transaction(database, write=False, plain=Database._transaction):
-            if self.disk or "spool" not in Path(database.url.database).name:
-                raise OperationalError(None, None, OSError("it is down"))
-            return plain(database, write)
-
-        self.patch.setattr(Database, "_transaction", transaction)
-
-    def __exit__(self, *error):
-        self.patch.undo()
 
 
 def sync(*replicas):

@@ -11,7 +11,7 @@ from sqlalchemy.exc import IntegrityError
 
 from gar._utils import GarError
 from gar.router.sessions import Pin
-from gar.traffic.accounts import Entry, Totals
+from gar.traffic.accounts import ESTIMATED, Entry, Totals
 from gar.traffic.sql.connection import TIMEOUT_S, engine_for, path_of, shown
 from gar.traffic.sql.tables import VERSION, books, calls, metadata, pins
 
@@ -105,8 +105,8 @@ class Database:
             values = {"totals": (text := to_json(totals.to_json()).decode()), "controllers": checkpoint}
             sql.execute(_WRITE, [{"name": name, "json": json} for name, json in values.items() if json])
         self._parsed = text, totals
-        rivals = (one for one in entries if one.id in stored and one.id not in replaced)
-        return Saved(totals, [stored[one.id] for one in rivals if one != stored[one.id]])
+        outdone = (stored[one.id] for one in entries if one.id in stored and one.id not in replaced)
+        return Saved(totals, [one for one in outdone if one.status != ESTIMATED])
 
     def _add(self, sql: Connection, entries: list[Entry]) -> None:
         """Each the quickest way that its driver has. SQLAlchemy's own would take longer than the routing."""
