@@ -190,7 +190,7 @@ class Column:
 
     def _seconds(self, stamps: pd.Series, zone: str | None) -> np.ndarray:
         if stamps.dt.tz is None:
-            local = stamps.dt.tz_localize(_zone(zone or "UTC"), ambiguous="NaT", nonexistent="NaT")
+            local = stamps.dt.tz_localize(time_zone(zone or "UTC"), ambiguous="NaT", nonexistent="NaT")
             self.check(
                 local.isna() & stamps.notna(),
                 f"The clock change in {zone} repeats or skips that time, so it is ambiguous. "
@@ -244,7 +244,7 @@ def _stamps(text: pd.Series, aware: bool) -> pd.Series:
     return stamps
 
 
-def _zone(name: str) -> ZoneInfo:
+def time_zone(name: str) -> ZoneInfo:
     try:
         return ZoneInfo(name)
     except (KeyError, ValueError, OSError):

@@ -125,7 +125,7 @@ class Endpoint(ABC):
 
     def _refusal(self, reply: httpx.Response, now: float) -> FetchError:
         code = reply.status_code
-        pause_s = _retry_after_s(reply.headers.get("Retry-After", ""), now)
+        pause_s = retry_after_s(reply.headers.get("Retry-After", ""), now)
         if code == 429:
             return FetchError("the rate limit was reached (HTTP 429)", pause_s=pause_s or 60)
         if code in (401, 403) and self._headers:
@@ -263,10 +263,10 @@ def _points(slots: dict[float, tuple[float | None, bool]]) -> list[Point]:
     return points
 
 
-def _retry_after_s(header: str, now: float) -> float:
+def retry_after_s(header: str, now: float) -> float:
     """Retry-After is a number of seconds or a date. 0 if it is neither, and at most a day.
 
-    >>> _retry_after_s("120", 0), _retry_after_s("Thu, 01 Jan 1970 00:05:00 GMT", 60), _retry_after_s("?", 0)
+    >>> retry_after_s("120", 0), retry_after_s("Thu, 01 Jan 1970 00:05:00 GMT", 60), retry_after_s("?", 0)
     (120.0, 240.0, 0.0)
     """
     try:

@@ -1,5 +1,6 @@
 """The service's paths."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
@@ -45,12 +46,13 @@ def create_app(
         if traffic is None:
             live.start()
         else:
-            feedback.resume(traffic)
+            catching_up = asyncio.create_task(feedback.catch_up(traffic))
         try:
             yield
         finally:
             live.stop()
             if traffic is not None:
+                catching_up.cancel()
                 traffic.close()
 
     # No /docs: that page runs scripts from another host, with this service's origin.

@@ -8,7 +8,6 @@ from typing import Any
 
 from starlette.exceptions import HTTPException
 
-from gar._utils import GarError
 from gar.router.sessions import Pin
 from gar.service.bodies import FeedbackBody
 from gar.service.cascades import OpenCascades, outcome
@@ -18,6 +17,7 @@ from gar.traffic.sql.spool import Spool
 
 MAX_KEPT = 200_000
 CATCH_UP_S = 60.0  # after an outage, other replicas may take this long to save what they routed in it
+KEPT_S = 3600.0  # and one that was killed in it, this long to start again
 RETRY_S = 1.0
 PORTION = 500
 
@@ -33,19 +33,9 @@ class Feedback:
         self._cascades = cascades
         self._kept: dict[str, Pin] = {}  # a body's JSON by its id, as in the spool
         self._spool: Spool | None = None
-        self._task: asyncio.Task | None = None
 
     def __len__(self) -> int:
         return len(self._kept)
-
-    def resume(self, traffic: Traffic) -> None:
-        """Go on with what an earlier process had kept."""
-        if traffic.store is not None and self._spool is None:
-            self._spool = Spool(traffic.store.url, "feedback")
-            if left := self._spool.some(MAX_KEPT)[1]:
-                self._kept, traffic.store.failed_at = left | self._kept, time.monotonic()
-        if self._kept and (self._task is None or self._task.done()):
-            self._task = asyncio.create_task(self._catch_up(traffic))
 
     async def take(self, traffic: Traffic, body: FeedbackBody) -> tuple[dict[str, Any], int]:
         """The reply and its status."""
@@ -83,30 +73,38 @@ class Feedback:
         usage: Any = {key: getattr(body, key) for key in _OF_USAGE} | {"cut": reply and reply.cut}
         bare = FeedbackBody(**usage, response_id=body.stored_as)  # with no answer or prompt
         self._kept[body.id] = kept = Pin(bare.model_dump_json(exclude_defaults=True), time.time())
-        self.resume(traffic)
-        if self._spool is not None and time.monotonic() >= self._spool.retry_at:
-            self._spool.add((), {body.id: kept})
+        if (spool := self._spool_of(traffic)) and time.monotonic() >= spool.retry_at:
+            spool.add((), {body.id: kept})
         unknown = dict.fromkeys(("carbon_g", "cost_usd", "saving_usd", "next"))
         whole = reply is not None and not reply.cut
         stands = {"id": body.id, "model": None, "region": None, "cut": False} if whole else None
         price = traffic.router.cascade.price
         return {"id": body.id, **unknown, "lambda": price, "stands": stands, "why": _KEPT, "certified": False}
 
-    async def _catch_up(self, traffic: Traffic) -> None:
-        assert traffic.store is not None and self._spool is not None
-        while self._kept:
+    async def catch_up(self, traffic: Traffic) -> None:
+        """For as long as the service runs: count what is kept, also by a process that has been killed."""
+        while True:
             await asyncio.sleep(RETRY_S)
-            ids = list(self._kept)
-            for some in (ids[start : start + PORTION] for start in range(0, len(ids), PORTION)):
-                if traffic.store.problem:
-                    break
+            if traffic.store is None or traffic.store.problem or not (spool := self._spool_of(traffic)):
+                continue
+            kept = list((spool.some(MAX_KEPT)[1] | self._kept).items())
+            for some in (dict(kept[start : start + PORTION]) for start in range(0, len(kept), PORTION)):
                 await traffic.synced(some)
-                due = [one for one in some if one in traffic.ledger.latest or not _behind(traffic)]
-                for call_id in due:
-                    with suppress(GarError):
-                        self._book(traffic, FeedbackBody.model_validate_json(self._kept[call_id].value))
+                for call_id, (body, since) in list(some.items()):
+                    if call_id in traffic.ledger.latest:
+                        with suppress(ValueError):  # It has had its feedback.
+                            self._book(traffic, FeedbackBody.model_validate_json(body))
+                    elif _behind(traffic) or time.time() < since + KEPT_S:
+                        del some[call_id]
                 await traffic.synced()
-                self._spool.remove((), {call_id: self._kept.pop(call_id) for call_id in due})
+                spool.remove((), some)
+                for call_id in some:
+                    self._kept.pop(call_id, None)
+
+    def _spool_of(self, traffic: Traffic) -> Spool | None:
+        if self._spool is None and traffic.store is not None:
+            self._spool = Spool(traffic.store.url, "feedback")
+        return self._spool
 
 
 def _behind(traffic: Traffic) -> bool:

@@ -60,6 +60,7 @@ class TrafficCollector(Collector):
             yield Gauge("gar_saving_usd", "The baseline less the cost.", t.saving_usd)
         yield Gauge("gar_unpriced", "Requests whose cost is not known.", total["unpriced"])
         yield Gauge("gar_uncompared", "Requests whose saving in dollars is not known.", total["uncompared"])
+        yield Gauge("gar_unmetered", "Calls whose carbon is not known.", t.unmetered)
         yield Gauge("gar_lambda", "The price on carbon.", router.cascade.price)
         yield SummaryMetricFamily("gar_latency_seconds", "Reported latency.", t.timed, t.latency_ms / 1000)
         yield Counter("gar_late", "Reported latencies above the limit.", t.late)

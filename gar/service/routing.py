@@ -85,7 +85,8 @@ def answers(traffic: Traffic, cascades: OpenCascades, alike: list[Placed]) -> li
         if pick.may_follow:
             cascades.open(traffic, pick, query, body.cap_name)
         if not way.routed and place:
-            answer |= _unrouted(traffic.router, traffic.pass_by(place, pick, query, body.team), body, answer)
+            entry = traffic.pass_by(place, pick, query, body.team)
+            answer |= _unrouted(traffic.router, place, entry, body, answer)
         found.append(answer | {"routed": way.routed})
     return found
 
@@ -95,17 +96,17 @@ def pin_response(traffic: Traffic, response_id: str, call: Entry) -> None:
         traffic.ledger.pins.put(_of_response(response_id), f"{call.model}\n{call.region or ''}")
 
 
-def _unrouted(router: GARRouter, entry: Entry, body: RouteBody, pick: Answer) -> Answer:
+def _unrouted(router: GARRouter, place: Place, entry: Entry, body: RouteBody, pick: Answer) -> Answer:
     """The same keys as for a routed request, so that a client needs only one path."""
-    own = body.model and _name_in(router, body.model) == entry.model  # In the caller's own words, then.
-    place = entry.model, entry.region
+    model, region = place
+    own = body.model and _name_in(router, body.model) == model  # In the caller's own words, then.
     same: Answer = next((c for c in pick["candidates"] if (c["model"], c["region"]) == place), {})
-    params = {} if own or entry.model not in router.pool.names else router.pool[entry.model or ""].params
+    params = {} if own or model not in router.pool.names else router.pool[model].params
     at_once = {"start": iso(time.time()), "waiting_saves_g": 0.0, "waiting": "It does not wait."}
     return (at_once if "start" in pick else {}) | {
         "id": entry.id,
-        "model": body.model if own else entry.model,
-        "region": entry.region,
+        "model": body.model if own else model,
+        "region": region,
         "params": params,
         "why": f"This request is not routed, so it goes to {_in(*place)} as it would without GAR.",
         **dict.fromkeys(("violated", "certified", "unserved"), False),

@@ -11,13 +11,15 @@ from gar._utils import GarError, StrPath
 from gar.data import Query
 from gar.router import Decision, GARRouter
 from gar.router.decision import Bill
-from gar.traffic.accounts import CACHED, FAILED, REPORTED, Entry, Sums
+from gar.traffic.accounts import CACHED, FAILED, REPORTED, UNROUTED, Account, Entry, Sums
 from gar.traffic.ledger import Ledger
 from gar.traffic.release import Release, RouterFile
 from gar.traffic.rollout import is_routed, share_of
 
 if TYPE_CHECKING:
     from gar.traffic.sql.store import Store
+
+MAX_ACCOUNTS = 500  # Callers name the models of unrouted requests, and each name is in every commit.
 
 
 class Usage(NamedTuple):
@@ -166,6 +168,9 @@ class Traffic:
         with self.lock:
             meter = self.release.meter
             self.keep(query.session_id, place[0])
+            accounts = self.ledger.totals.accounts
+            if len(accounts) >= MAX_ACCOUNTS and Account(UNROUTED, *place) not in accounts:
+                place = place if place in self.ledger.steering.index else ("other models", None)
             return self._book(meter.unrouted(meter.new(*place, query.dataset, team), pick), request_id)
 
     def keep(self, session_id: str | None, model: str) -> None:

@@ -91,7 +91,7 @@ class Fleet:
     def rows(self):
         return dict(query(self.url, "SELECT id, status FROM gar_calls"))
 
-    def assert_agreed(self, requests):
+    def assert_agreed(self, requests, within=0.01):
         [(carbon_g,)] = query(self.url, "SELECT sum(carbon_g) FROM gar_calls")
         for url in self.urls.values():
             metrics = samples(httpx.get(f"{url}/metrics").text)
@@ -99,7 +99,7 @@ class Fleet:
                 requests,
                 pytest.approx(carbon_g),
             )
-        assert carbon_g == pytest.approx(requests * BUDGET_G, rel=0.01)
+        assert carbon_g == pytest.approx(requests * BUDGET_G, rel=within)
         print(
             f"{requests:,} requests spent {carbon_g / requests / BUDGET_G:.2%} of the budget. {self.statuses}"
         )
@@ -170,4 +170,4 @@ def test_no_request_is_missing_after_kills_and_outages(fleet, postgres):
         200
     }
     assert {rows[call] for call in fleet.routed} == {"reported"}
-    fleet.assert_agreed(len(rows))
+    fleet.assert_agreed(len(rows), within=0.03)  # It may not have repaid all that late feedback showed.

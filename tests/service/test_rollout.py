@@ -289,3 +289,12 @@ def test_a_cascade_under_way_ends_with_its_router_and_a_new_budget_gets_a_ledger
 def test_a_422_names_the_key(start, path, body, named):
     reply = start().post(path, json=body)
     assert reply.status_code == 422 and named in reply.json()["detail"]
+
+
+def test_callers_cannot_make_the_totals_grow_without_end(start, monkeypatch):
+    monkeypatch.setattr("gar.traffic.live.MAX_ACCOUNTS", 3)
+    service = start(shadow=True)
+    assert [service.route(model=f"own-{n}")["model"] for n in range(9)] == [f"own-{n}" for n in range(9)]
+    assert len(service.traffic.ledger.totals.accounts) == 4 and service.route()["carbon_g"] == pytest.approx(
+        4
+    )

@@ -14,7 +14,7 @@ import duckdb
 import pandas as pd
 
 from gar._utils import GarError, suggest
-from gar.data.columns import Column, _zone
+from gar.data.columns import Column, time_zone
 from gar.data.gateways import fields, spellings, staging
 from gar.data.gateways.fields import HEADER, Selection
 from gar.data.gateways.parts import Part, parts_of, unreadable
@@ -50,7 +50,7 @@ class GatewayLog:
     def __init__(self, source: TableSource, timezone: str | None, by: Sequence[str], ordered: bool) -> None:
         self.ordered = ordered
         self.source = "the DataFrame" if isinstance(source, pd.DataFrame) else str(source)
-        self.timezone = timezone and _zone(timezone).key
+        self.timezone = timezone and time_zone(timezone).key
         self.notes: list[str] = []
         self._parts: list[Part] = []
         self._starts = [0]  # the first `row` of each part

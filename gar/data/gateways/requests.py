@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from gar.data.readers.prompts import _messages as messages_in
-from gar.data.readers.prompts import parse_cell
+from gar.data.readers.prompts import messages_in, parse_cell
 
 REDACTED = ("redacted-by-litellm", "litellm_truncated")  # LiteLLM's marks for text that it did not keep
 _PARAMS = (

@@ -85,7 +85,7 @@ def _opening(texts: pd.Series, pattern: str) -> np.ndarray:
 
 def _written_chat(text: str) -> ChatText | None:
     """The chat that a text spells out, if it does."""
-    messages = _messages(value := parse_cell(text))
+    messages = messages_in(value := parse_cell(text))
     return _chat(value) if is_chat(messages) and any("role" in one for one in messages) else None
 
 
@@ -110,7 +110,7 @@ def _literal(text: str) -> Any:
 
 
 def _chat(cell: Any) -> ChatText | None:
-    messages = _messages(cell)
+    messages = messages_in(cell)
     if not isinstance(messages, _LISTS):
         return None
     chat = read_chat(messages)
@@ -119,7 +119,7 @@ def _chat(cell: Any) -> ChatText | None:
     return chat
 
 
-def _messages(value: Any) -> Any:
+def messages_in(value: Any) -> Any:
     """A list of messages, from a request's whole body, a lone message or a list of turns."""
     system = []
     if isinstance(value, Mapping):

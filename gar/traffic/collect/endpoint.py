@@ -11,7 +11,7 @@ from typing import Any
 import httpx
 
 from gar._utils import GarError
-from gar.grid.providers import _retry_after_s
+from gar.grid.providers import retry_after_s
 from gar.traffic.answers import answer_in
 from gar.traffic.collect.calls import Outcome
 
@@ -87,7 +87,7 @@ class Endpoint:
                 cause = f"The reply is no chat completion. {cause}"
                 if self._has_answered:  # so it is an API, and may have billed for this
                     return Outcome("lost", cause)
-            wait_s = _retry_after_s(headers.get("Retry-After", ""), time.time())
+            wait_s = retry_after_s(headers.get("Retry-After", ""), time.time())
             raise Refused(reply.status_code, cause, wait_s)
         self._has_answered = True
         cached = "x-litellm-cache-key" in headers or any(

@@ -7,7 +7,7 @@ import pandas as pd
 
 from gar._utils import GarError, StrPath, split_list, to_csv, write_atomically
 from gar.data import ModelPool
-from gar.data.columns import _zone
+from gar.data.columns import time_zone
 from gar.data.tables import TableSource, plain, reading
 from gar.grid import Grid
 from gar.traffic.footprint import display
@@ -46,7 +46,7 @@ def footprint(
             f"Cannot group by {by}. Name one or more fields, each once, and none of {', '.join(FIGURES)}."
         )
     pool = pool if pool is None or isinstance(pool, ModelPool) else ModelPool.from_file(pool)
-    timezone = timezone and _zone(timezone).key
+    timezone = timezone and time_zone(timezone).key
     if not isinstance(source, pd.DataFrame) and _is_ledger(source):
         from gar.traffic.footprint.ledgers import from_ledger
 

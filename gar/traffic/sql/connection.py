@@ -1,10 +1,11 @@
 """From what a user types for `--state` to a connection."""
 
+import os
 from pathlib import Path
 from typing import Any
 
 from sqlalchemy import URL, Engine, NullPool, create_engine, make_url
-from sqlalchemy.exc import ArgumentError
+from sqlalchemy.exc import ArgumentError, OperationalError
 
 from gar._utils import GarError, StrPath, require
 
@@ -16,7 +17,10 @@ _POSTGRES = {  # Without these, a database that vanishes would hold its caller f
     "keepalives_interval": 2,
     "keepalives_count": 3,
     "application_name": "gar",
+    "client_encoding": "utf8",
 }
+_LASTING = "password", "does not exist", "pg_hba.conf"  # PostgreSQL's refusals, which have no code
+_WHERE = "host", "hostaddr", "port", "dbname", "database", "service", "options"
 
 
 def url_of(state: StrPath) -> URL:
@@ -52,10 +56,23 @@ def shown(url: URL) -> str:
     return str(path_of(url) or bare.render_as_string())
 
 
+def address_of(url: URL) -> str:
+    """All that says which database this is."""
+    if path_of(url):
+        return shown(url)
+    named = (url.query.get(key) or os.getenv(f"PG{key.upper()}") for key in _WHERE)
+    return str([shown(url), *named])
+
+
 def cause_of(error: Exception) -> str:
     """In the driver's own words, with no statement."""
     cause = getattr(error, "orig", None) or getattr(error, "strerror", None) or error
     return str(cause).strip().partition("\n")[0].rstrip(".")
+
+
+def may_pass(error: Exception) -> bool:
+    """Whether it may be an outage or a full disk, and is no mistake in the URL or a damaged file."""
+    return isinstance(error, OperationalError | OSError) and not any(w in cause_of(error) for w in _LASTING)
 
 
 def engine_for(url: URL, **options: Any) -> Engine:

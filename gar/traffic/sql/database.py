@@ -12,10 +12,12 @@ from sqlalchemy.exc import IntegrityError
 from gar._utils import GarError
 from gar.router.sessions import Pin
 from gar.traffic.accounts import ESTIMATED, Entry, Totals
-from gar.traffic.sql.connection import TIMEOUT_S, engine_for, path_of, shown
+from gar.traffic.sql.connection import TIMEOUT_S, engine_for, path_of
 from gar.traffic.sql.tables import VERSION, books, calls, metadata, pins
 
 CHUNK = 900  # parameters in one statement, which any SQLite takes
+
+_ANY_TEXT = "UTF8", "SQL_ASCII"
 
 _READ = select(books.c.value).where(books.c.key == bindparam("name"))
 _LOCK = _READ.with_for_update()
@@ -113,7 +115,7 @@ class Database:
         if entries and self.path:
             sql.exec_driver_sql(self._insert, entries)
         elif entries:
-            rows = to_json([entry._asdict() for entry in entries]).decode()
+            rows = to_json([entry._asdict() for entry in entries], inf_nan_mode="null").decode()
             sql.exec_driver_sql(
                 "INSERT INTO gar_calls SELECT * FROM json_populate_recordset(NULL::gar_calls, %s::json)",
                 (rows,),
@@ -147,12 +149,14 @@ class Database:
             for name in ("lock_timeout", "idle_in_transaction_session_timeout"):
                 sql.execute(select(func.set_config(name, f"{2 * TIMEOUT_S}s", False)))
             sql.execute(select(func.pg_advisory_xact_lock(int.from_bytes(b"gar"))))
+            if (encoding := sql.scalar(select(func.current_setting("server_encoding")))) not in _ANY_TEXT:
+                raise GarError(f"it is in {encoding}. Create it with ENCODING 'UTF8'.")
         metadata.create_all(sql)
         if (version := sql.scalar(_READ, {"name": "version"})) is None:
             first = {"version": VERSION, "totals": Totals().to_json(), "controllers": None}
             sql.execute(insert(books), [{"key": k, "value": to_json(v).decode()} for k, v in first.items()])
         elif int(version) > VERSION:
-            raise GarError(f"{shown(self.url)} has format version {version}, from a newer GAR. Upgrade GAR.")
+            raise GarError(f"it has format version {version}, from a newer GAR. Upgrade GAR.")
         sql.commit()
 
 

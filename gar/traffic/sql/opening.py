@@ -7,19 +7,17 @@ from hashlib import sha256
 from pathlib import Path
 
 from filelock import FileLock, Timeout
-from sqlalchemy.exc import OperationalError
 
 from gar._utils import GarError, StrPath, read_bytes
 from gar.traffic.entries import Meter
 from gar.traffic.ledger import Ledger
-from gar.traffic.sql.connection import cause_of, path_of, url_of
+from gar.traffic.sql.connection import path_of, url_of
 from gar.traffic.sql.state_file import replay
 from gar.traffic.sql.store import Store
 
 MAX_MB = 500  # of a state file
 WAIT_S = 20  # for another worker to open it
 _SQLITE = b"SQLite format 3\0"
-_LASTING = "password", "does not exist", "pg_hba.conf"  # PostgreSQL's refusals, which have no code
 
 _logger = logging.getLogger("gar.traffic")
 
@@ -43,13 +41,8 @@ def open_store(ledger: Ledger, meter: Meter, state: StrPath, beside: Path | None
             store.on_first_save = lambda: _retire(moving, _named(old, "old"))
         else:
             store = Store(ledger, url)
-        store.start(_lasts)
+        store.start()
     return store
-
-
-def _lasts(error: Exception) -> bool:
-    """Whether it is no outage or full disk, but a mistake in the URL or a damaged file."""
-    return not isinstance(error, OperationalError | OSError) or any(w in cause_of(error) for w in _LASTING)
 
 
 def _check_writable(path: Path) -> None:

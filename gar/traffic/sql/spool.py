@@ -13,7 +13,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from gar.router.sessions import Pin, digest
 from gar.traffic.accounts import Entry
-from gar.traffic.sql.connection import cause_of, shown, url_of
+from gar.traffic.sql.connection import address_of, cause_of, url_of
 from gar.traffic.sql.database import Database
 
 PORTION = 2000  # entries in one transaction
@@ -26,7 +26,7 @@ class Spool:
 
     def __init__(self, ledger: URL, kind: str = "calls") -> None:
         folder = Path(os.getenv("GAR_SPOOL_DIR") or user_state_path("gar")).expanduser()
-        self.path = folder / f"spool-{kind}-{digest(shown(ledger))[:16]}.db"
+        self.path = folder / f"spool-{kind}-{digest(address_of(ledger))[:16]}.db"
         self.lock = threading.RLock()
         self.added = 0  # how many times this process has set entries aside
         self.place, self.failing_since, self.retry_at = str(self.path), float("inf"), 0.0
@@ -70,7 +70,8 @@ class Spool:
 
     def remove(self, entries: Collection[Entry], pins: Mapping[str, Pin]) -> bool:
         with self.lock, suppress(SQLAlchemyError):
-            self._database.remove(entries, pins)
+            if (entries or pins) and os.path.exists(self.path):
+                self._database.remove(entries, pins)
             return True
         return False
 

@@ -19,13 +19,12 @@ from typing import Any
 
 from pydantic_core import to_json
 from sqlalchemy import URL
-from sqlalchemy.exc import SQLAlchemyError
 
 from gar._utils import GarError
 from gar.router.sessions import KEPT_S, Pin, digest
 from gar.traffic.accounts import Entry, Totals
 from gar.traffic.ledger import Ledger, totals_of
-from gar.traffic.sql.connection import TIMEOUT_S, cause_of, path_of, shown
+from gar.traffic.sql.connection import TIMEOUT_S, cause_of, may_pass, path_of, shown
 from gar.traffic.sql.database import Database, Saved
 from gar.traffic.sql.spool import Spool
 
@@ -34,7 +33,6 @@ RETRY_S = 1.0
 TIDY_S = 3600
 MAX_UNSAVED = 100_000  # past this many in memory, only their sums are kept
 CHECKPOINT_BYTES = 20_000  # a larger one, from a long window, is saved only now and then
-FAILURES = SQLAlchemyError, OSError, GarError
 
 _logger = logging.getLogger("gar.traffic")
 
@@ -78,14 +76,13 @@ class Store:
             carried = ledger.carry(rest, name or token_hex(12), when or time.time())
             ledger.unsaved, ledger.pins.unsaved = {one.id: one for one in carried} | ledger.latest, {}
 
-    def start(self, refuse: Any = lambda error: False) -> None:
-        """A failure that waiting will not mend, as `refuse` tells, is raised. Any other is a `problem`."""
+    def start(self) -> None:
+        """A failure that waiting will not mend is raised. Any other is a `problem`."""
         try:
             self._round()
-        except FAILURES as error:
-            if isinstance(error, GarError):
-                raise
-            if refuse(error):
+        except Exception as error:
+            if not may_pass(error):
+                self.ledger.unsaved = self.ledger.pins.unsaved = None
                 raise GarError(f"The ledger at {self.name} cannot be used: {cause_of(error)}.") from None
             self._fail(error)
         self._thread.start()
@@ -121,7 +118,7 @@ class Store:
         with self._turn:
             try:
                 self._round()
-            except FAILURES as error:
+            except Exception as error:  # Whatever it is, routing goes on.
                 self._fail(error)
 
     def was_outdone(self, call_id: str) -> bool:
