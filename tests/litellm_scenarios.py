@@ -347,6 +347,7 @@ async def cascades():
             await asyncio.sleep(0.05)
             results[name] = figures(plugin.traffic) | {"answer": answer, "failures": plugin.failures}
             results[name] |= {"calls": server.calls, "bodies": server.bodies, "spend": list(spend)}
+            results[name]["booked"] = plugin.traffic.totals().calls
             plugin.close()
     return results
 

@@ -1,5 +1,6 @@
 """The plugin's choice among deployments, without LiteLLM."""
 
+import asyncio
 import re
 
 import numpy as np
@@ -23,8 +24,10 @@ import gar
 from gar import GarError, GARRouter, LinearCarbonEstimator, ModelMetadata, ModelPool
 from gar.gateway import Call, Gateway
 from gar.gateway.abilities import CannotTake, TooLong
+from gar.gateway.callers import session_of, team_of
 from gar.gateway.entries import Entries
 from gar.gateway.params import with_params
+from gar.gateway.responses import Response, Unavailable
 
 ALL = ["small-DE", "small-FR", "large-DE", "large-FR"]
 SIZES = {"small": 1, "medium": 2, "large": 100}
@@ -36,7 +39,9 @@ def select(gateway, text, among=ALL, call=None, request=None, info=None, **metad
     for name in among:
         model, region = name.split("-", 1)
         stated = (info or {}).get(name) or (info or {}).get(model, {})
-        deployments.append({"name": name, "model_info": {"gar_model": model, "gar_region": region} | stated})
+        deployments.append(
+            {"name": name, "model_info": {"id": name, "gar_model": model, "gar_region": region} | stated}
+        )
     messages = [{"role": "user", "content": text}] if isinstance(text, str) else text
     return [d["name"] for d in gateway.select(deployments, messages, metadata, call or Call(), request)]
 
@@ -379,7 +384,62 @@ def test_the_picked_effort_replaces_the_callers_in_every_spelling():
 
 
 def test_the_manuals_deployment_serves_both_of_its_efforts(tmp_path):
-    manual = (DATA.parent / "docs" / "serving.md").read_text()
+    manual = (DATA.parent / "docs" / "litellm.md").read_text()
     (tmp_path / "pool.toml").write_text(re.search(r"```toml\n(.*?)```", manual, re.DOTALL)[1])
     entries = Entries(list(ModelPool.from_file(tmp_path / "pool.toml")))
     assert entries.served_by(re.search(r"gar_model: (gpt[^,]*)", manual)[1]) == ["gpt-5@low", "gpt-5@high"]
+
+
+@pytest.mark.parametrize(
+    ("request_", "notes", "session"),
+    [
+        ({"litellm_session_id": "b"}, [{"session_id": " a "}], "a"),
+        ({"litellm_session_id": 0}, [{"session_id": ""}], "0"),
+        ({}, [{"session_id": "trace", "headers": {"X-LiteLLM-Session-Id": "a"}}], "a"),
+        ({"litellm_session_id": "b"}, [{"session_id": "b", "litellm_session_id_generated": True}], None),
+        ({"litellm_trace_id": "b"}, [{"headers": "none"}], None),
+    ],
+)
+def test_the_session_is_the_callers_own(request_, notes, session):
+    assert session_of(request_, notes) == session
+
+
+def test_a_stated_team_wins_over_the_keys():
+    key = {"user_api_key_team_id": "7", "user_api_key_team_alias": None}
+    assert (team_of([key, {"team": "search"}]), team_of([key]), team_of([{}])) == ("search", "7", None)
+
+
+@pytest.mark.parametrize(("mark", "expected"), [(True, ALL[2:]), ("TRUE", ALL[2:]), ("false", ALL), (0, ALL)])
+@pytest.mark.parametrize("text", ["easy", "boom", easy(200_000)], ids=["easy", "boom", "too long"])
+def test_a_shadow_leaves_out_only_what_was_added_for_the_router(mark, expected, text):
+    gateway = Gateway(hand_router(LISTED), live_grid=False, shadow=True)
+    assert select(gateway, text, info={"small": {"gar_routed_only": mark}}) == expected
+
+
+def test_a_shadow_needs_no_router(tmp_path):
+    assert select(Gateway(tmp_path / "missing.gar", "large", shadow=True), "easy") == ALL
+
+
+def test_a_ledger_that_hangs_does_not_hold_an_unrouted_request(tmp_path, monkeypatch):
+    gateway = Gateway(hand_router(), state=tmp_path / "ledger.db", live_grid=False, shadow=True)
+    monkeypatch.setattr("gar.gateway.books.PATIENCE_S", 0.001)
+    monkeypatch.setattr(gateway.traffic, "synced", lambda names: asyncio.Event().wait())
+    asyncio.run(asyncio.wait_for(gateway.synced(patient=False), 60))
+    gateway.close()
+    assert gateway.failures == 0
+
+
+@pytest.mark.parametrize("messages", ["easy", "boom", easy(1, IMAGE), easy(200_000)], ids=range(4))
+@pytest.mark.parametrize("name", ALL)
+def test_every_attempt_goes_to_the_deployment_of_the_earlier_response(name, messages):
+    gateway, call = Gateway(hand_router(LISTED), live_grid=False), Call(previous=Response("r", name))
+    assert [select(gateway, messages, call=call) for _ in range(2)] == [[name]] * 2
+    assert by_choice(gateway.traffic) == [one == name for one in ALL]
+    assert gateway.failures == 2 * (messages == "boom")
+    with pytest.raises(Unavailable, match=name):
+        select(gateway, messages, [one for one in ALL if one != name], call)
+
+
+def test_a_response_of_a_model_that_has_left_the_pool_goes_on_unrouted(gateway):
+    call = Call(previous=Response("r", "old-DE"))
+    assert (select(gateway, "easy", [*ALL, "old-DE"], call), call.routed) == (["old-DE"], False)

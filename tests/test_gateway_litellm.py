@@ -1,17 +1,15 @@
 """The plugin in the real LiteLLM, which has an environment of its own."""
 
 import json
-import os
 import re
-import socket
-import subprocess
+import sqlite3
 import time
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import closing, contextmanager
 
 import httpx
 import pytest
 from llm_server import LLMServer, complexity_router
+from proxy_support import KEY, NEEDS_LITELLM, block_with, eventually, free_port, litellm_proxy, scenarios
 from serving_support import (
     ANSWERS,
     DATA,
@@ -22,23 +20,11 @@ from serving_support import (
     WRONG,
     cascade_router,
     easy,
-    process,
     samples,
 )
 
 import gar
 
-PYTHON = os.environ.get("GAR_GATEWAY_PYTHON", "")
-OFFLINE = {
-    f"LITELLM_LOCAL_{name}": "True"
-    for name in (
-        "MODEL_COST_MAP",
-        "ANTHROPIC_BETA_HEADERS",
-        "AUTOROUTER_PRESETS",
-        "BLOG_POSTS",
-        "POLICY_TEMPLATES",
-    )
-} | {"LITELLM_TELEMETRY": "False", "HF_HUB_OFFLINE": "1"}
 CHAT = {"messages": [{"role": "user", "content": "What is 2 plus 2?"}], "max_tokens": 9}
 APIS = {
     "chat": ("/v1/chat/completions", CHAT),
@@ -49,17 +35,7 @@ APIS = {
     "embeddings": ("/v1/embeddings", {"input": "What is 2 plus 2?"}),
 }
 FIELDS = ["metadata", "litellm_metadata"]
-pytestmark = [
-    pytest.mark.full,
-    pytest.mark.skipif(not PYTHON, reason="set GAR_GATEWAY_PYTHON to a Python with GAR's litellm extra"),
-]
-
-
-def scenarios(*arguments):
-    command = [PYTHON, str(Path(__file__).with_name("litellm_scenarios.py")), *arguments]
-    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | OFFLINE, timeout=600)
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout.splitlines()[-1])
+pytestmark = NEEDS_LITELLM
 
 
 @pytest.fixture(scope="module")
@@ -244,7 +220,7 @@ def said(result):
 def test_a_cascade_gives_the_answer_that_stands_and_books_each_call_once(chains, scenario, calls, answer):
     result = chains[scenario]
     assert (result["calls"], said(result)) == (calls, answer)
-    assert (sum(result["by_choice"]), sum(result["further"])) == (1, len(calls) - 1)
+    assert (sum(result["by_choice"]), result["booked"]) == (1, len(calls))
     assert (result["reported"], result["timed"], result["cut"]) == (len(calls), 1, 0)
     assert result["answer"]["headers"]["x-gar-calls"] == str(len(calls))
     assert result["uncertified"] == ("fails" in scenario)
@@ -343,24 +319,27 @@ def test_one_deployment_receives_the_effort_and_cap_that_were_picked(efforts, sc
     assert efforts[scenario]["by_choice"] == [1 - entry, entry]
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+# As the docs of earlier releases had it.
+EARLIER_METRICS = """
+from prometheus_client import start_http_server
+from gar.service.metrics import TrafficCollector
+
+if plugin.traffic:
+    start_http_server(9464, "127.0.0.1", TrafficCollector(plugin.traffic))
+"""
 
 
 class Proxy:
-    """The proxy of docs/serving.md, with more groups beside the manual's."""
+    """The proxy of docs/litellm.md, with more groups beside the manual's."""
 
     def __init__(self, folder, models):
-        self.folder, self.models, self.key = folder, models, "sk-stand-in-27182818284590452353"
+        self.folder, self.models, self.key = folder, models, KEY
         self.port, self.metrics_port = free_port(), free_port()
         self.url, self.client = f"http://127.0.0.1:{self.port}", httpx.Client(timeout=60)
         self.pool = gar.ModelPool.from_file(DATA / "example-pool.toml").placed("DE", "FR")
         self.router = gar.fit(gar.read_log(DATA / "example-log.csv"), self.pool, policy="budget")
         self.router.save(folder / "router.gar")
-        manual = (DATA.parent / "docs" / "serving.md").read_text()
-        blocks = re.findall(r"```\w+\n(.*?)```", manual, re.DOTALL)
-        plugin = "\n".join(block for block in blocks if "GarPlugin(" in block or "TrafficCollector(" in block)
+        plugin = block_with("GarPlugin(") + EARLIER_METRICS
         (folder / "green_routing.py").write_text(plugin.replace("9464", str(self.metrics_port)))
         deployments = [
             *models.deployments(self.pool.names, ["DE", "FR"]),
@@ -372,7 +351,7 @@ class Proxy:
             complexity_router("auto-plain", "plain"),
         ]
         models.down = {"down-DE"}
-        settings = next(block for block in blocks if "model_list:" in block).partition("router_settings:")[2]
+        settings = block_with("model_list:").partition("router_settings:")[2]
         (folder / "config.yaml").write_text(
             f"model_list: {json.dumps(deployments)}\nrouter_settings:{settings}  num_retries: 0\n"
         )
@@ -402,14 +381,10 @@ class Proxy:
 @pytest.fixture(scope="module")
 def running(tmp_path_factory):
     folder = tmp_path_factory.mktemp("proxy")
-    with LLMServer() as models, pytest.MonkeyPatch.context() as patch:
-        patch.chdir(folder)
-        proxy, litellm = Proxy(folder, models), str(Path(PYTHON).with_name("litellm"))
-        command = [litellm, "--config", "config.yaml", "--host", "127.0.0.1", "--port", str(proxy.port)]
-        with process(command, folder / "log", "Uvicorn running", LITELLM_MASTER_KEY=proxy.key, **OFFLINE):
-            patch.undo()
-            with proxy.client:
-                yield proxy
+    with LLMServer() as models:
+        proxy = Proxy(folder, models)
+        with litellm_proxy(folder, port=proxy.port), proxy.client:
+            yield proxy
 
 
 @pytest.fixture
@@ -429,7 +404,8 @@ def test_the_manuals_proxy_routes_the_openai_client(proxy):
     models = [proxy.pool[name[:-3]] for name in proxy.models.calls]
     joules = [500 * model.joules_per_token + 10 * model.joules_per_input_token for model in models]
     assert rise["gar_carbon_grams"] == pytest.approx((joules[0] * 33 + joules[1] * 334) / 3.6e6)
-    assert all("zebra" not in (proxy.folder / name).read_text() for name in ("router.gar.state", "log"))
+    files = [proxy.folder / "log", proxy.folder / "ledger.db", *proxy.folder.glob("ledger.db-*")]
+    assert all(b"zebra" not in file.read_bytes() for file in files)
 
 
 @pytest.mark.parametrize("model", ["green", "auto"])
@@ -513,7 +489,7 @@ spend = Spend()
 """
 
 
-def test_the_proxy_runs_a_cascade_within_a_teams_models_and_bills_it_every_call(tmp_path, monkeypatch):
+def test_the_proxy_runs_a_cascade_within_a_teams_models_and_bills_it_every_call(tmp_path):
     cascade_router().save(tmp_path / "router.gar")
     (tmp_path / "green.py").write_text(CASCADE_PROXY)
     plugin = (
@@ -521,7 +497,6 @@ def test_the_proxy_runs_a_cascade_within_a_teams_models_and_bills_it_every_call(
     )
     (tmp_path / "routing.py").write_text(plugin)
     (spend := tmp_path / "spend").touch()
-    monkeypatch.chdir(tmp_path)
     with LLMServer() as models:
         models.answers = {
             "small-FR": ANSWERS["wrong"],
@@ -543,31 +518,13 @@ def test_the_proxy_runs_a_cascade_within_a_teams_models_and_bills_it_every_call(
         guardrail = {"guardrail": "green.Sign", "mode": "post_call", "default_on": True}
         config["guardrails"] = [{"guardrail_name": "sign", "litellm_params": guardrail}]
         (tmp_path / "config.yaml").write_text(json.dumps(config))
-        port, body = str(free_port()), {"model": "green", "messages": [{"role": "user", "content": SUM}]}
-        command = [
-            str(Path(PYTHON).with_name("litellm")),
-            "--config",
-            "config.yaml",
-            "--host",
-            "127.0.0.1",
-            "--port",
-            port,
-        ]
-        with process(
-            command,
-            tmp_path / "log",
-            "Uvicorn running",
-            LITELLM_MASTER_KEY="sk-stand-in-27182818284590452353",
-            **OFFLINE,
-        ):
+        with litellm_proxy(tmp_path) as proxy:
 
             def ask(team, **more):
                 models.calls.clear()
-                url, headers = (
-                    f"http://127.0.0.1:{port}/v1/chat/completions",
-                    {"Authorization": f"Bearer sk-{team}"},
+                return proxy.chat(SUM, headers={"Authorization": f"Bearer sk-{team}"}, **more), list(
+                    models.calls
                 )
-                return httpx.post(url, json=body | more, headers=headers, timeout=60), list(models.calls)
 
             reply, calls = ask("ours")
             assert (calls, reply.json()["choices"][0]["message"]["content"]) == (
@@ -578,16 +535,18 @@ def test_the_proxy_runs_a_cascade_within_a_teams_models_and_bills_it_every_call(
                 "2",
                 "green-large-FR",
             )
-            for _ in range(500):
-                if len(rows := list(map(json.loads, spend.read_text().splitlines()))) == 2:
-                    break
-                time.sleep(0.02)
+            eventually(lambda: spend.read_text().count("\n") == 2)
+            rows = list(map(json.loads, spend.read_text().splitlines()))
             assert sorted((row[:3] for row in rows), reverse=True) == [
                 ["ours", "green-small-FR", 100],
                 ["ours", "green-large-FR", 1000],
             ]
             assert rows[0][3] != rows[1][3] and reply.json()["system_fingerprint"] == "checked"
-            assert (tmp_path / "state").read_text().count('["reported"') == 2
+            with closing(sqlite3.connect(tmp_path / "state")) as ledger:
+                assert (
+                    ledger.execute("SELECT status, team FROM gar_calls").fetchall()
+                    == [("reported", "ours")] * 2
+                )
 
             assert ask("ours", stream=True)[1] == ["large-FR"]
             reply, calls = ask("theirs")

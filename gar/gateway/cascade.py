@@ -13,7 +13,9 @@ from functools import partial, wraps
 from typing import Any
 
 from gar._utils import require
-from gar.gateway.choice import Call, Gateway, cause_of
+from gar.gateway.books import cause_of
+from gar.gateway.call import Call
+from gar.gateway.choice import Gateway
 from gar.gateway.limits import METADATA
 from gar.gateway.usage import Used
 from gar.router.run import Reply
@@ -30,9 +32,11 @@ _logger = logging.getLogger("gar.gateway")
 def claim(gateway: Gateway, messages: Any) -> Call | None:
     """The call of a cascade that this task is making. One that LiteLLM makes in the middle of it is not."""
     cascade = _under_way.get()
-    if not (
-        cascade and gateway.cascades and cascade.gateway in (None, gateway) and cascade.messages == messages
-    ):
+    if not (cascade and cascade.gateway in (None, gateway) and cascade.messages == messages):
+        return None
+    # A request stays a cascade or a single call, as it began, though the router changes under it.
+    if cascade.gateway is None and (gateway in cascade.passed or not gateway.view.cascades):
+        cascade.passed.add(gateway)
         return None
     cascade.gateway = gateway
     return cascade.call
@@ -58,6 +62,7 @@ class _Cascade:
     def __init__(self, complete: Callable[..., Awaitable[Any]], messages: Any) -> None:
         self._complete, self.messages, self.call = complete, messages, Call(cascade=True)
         self.gateway: Gateway | None = None
+        self.passed: set[Gateway] = set()  # those that had no cascade router when it came to them
         self._answers: dict[str, Any] = {}  # by the id of their call
 
     async def run(self, request: Request) -> Any:
@@ -70,13 +75,16 @@ class _Cascade:
         except Exception as error:  # The caller must get an answer that has been paid for.
             self.gateway.failed(f"A cascade failed ({cause_of(error)}), so its latest answer stands.")
             return next(reversed(self._answers.values()), response)
+        finally:
+            await self.gateway.synced()
 
     async def _follow(self, first: Call, response: Any, latency_ms: float, request: Request) -> Any:
-        assert self.gateway and self.gateway.traffic and first.decision and first.query
-        chain, calls = Chain(self.gateway.traffic, first.decision, first.query), 1
+        assert first.chain is not None
+        chain, calls = first.chain, 1
         step = self._answered(chain, first, response, latency_ms)
         while (further := step.next) is not None:
-            call, calls = Call(further.id, decision=further, follows=True), calls + 1
+            call = Call(further.id, routed=True, view=first.view, decision=further, follows=True)
+            calls += 1
             try:
                 response, latency_ms = await self._ask(call, _as_further(request))
             except Exception as error:

@@ -41,7 +41,7 @@ class Limits:
         if not self.allow_region(region):
             where = f"is in {region}" if region else "has no gar_region in its model_info"
             return f"The deployment {where}, so the request's allowed_regions rule it out."
-        model = model or str(deployment.get("litellm_params", deployment).get("model"))
+        model = model or model_of(deployment)
         if not self.allow_model(model):
             return f"The deployment runs {model}, so the request's allowed_models rule it out."
         return None
@@ -54,6 +54,26 @@ def labels_of(deployment: Deployment) -> tuple[str, str]:
     """Its gar_model and gar_region. One that it lacks is empty."""
     info = deployment.get("model_info") or {}
     return str(info.get("gar_model") or ""), str(info.get("gar_region") or "").strip()
+
+
+def model_of(deployment: Deployment) -> str:
+    """LiteLLM's name for its model."""
+    return str(deployment.get("litellm_params", deployment).get("model"))
+
+
+def id_of(deployment: Deployment) -> str:
+    return str((deployment.get("model_info") or {}).get("id"))
+
+
+def order_of(deployment: Deployment) -> Any:
+    order = deployment["litellm_params"].get("order")
+    return (deployment.get("model_info") or {}).get("order") if order is None else order
+
+
+def is_routed_only(deployment: Deployment) -> bool:
+    """Whether it was added for the router, so that no other request may go there."""
+    stated = (deployment.get("model_info") or {}).get("gar_routed_only")
+    return str(stated).strip().lower() not in ("none", "false", "no", "off", "0", "")
 
 
 def metadata_of(request: Mapping[str, Any]) -> list[Mapping[str, Any]]:

@@ -66,7 +66,7 @@ def asking_for_logprobs(request: Request) -> Request:
 
 
 def cached_apart(request: Request, model: str) -> Request:
-    """LiteLLM keys its cache by the group, so a further call would find the answer that it replaces."""
+    """LiteLLM keys its cache by the group, so one model's answer would be given for another's."""
     if (cache := require("litellm", "litellm").cache) is None:
         return request
     control = request.get("cache") or {}

@@ -10,42 +10,41 @@ A cascade makes up to three such requests, one after another: see `cascade`.
 import asyncio
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass, field
 from secrets import token_hex
-from typing import Any
+from typing import Any, NamedTuple
 
 from gar._utils import GarError, StrPath, require
 from gar.gateway.abilities import TooLong
+from gar.gateway.attempts import Attempt, Attempts
+from gar.gateway.call import Call
 from gar.gateway.cascade import claim, wrap
-from gar.gateway.choice import Call, Gateway, Place
-from gar.gateway.limits import Deployment, Limits, metadata_of
-from gar.gateway.params import asking_for_logprobs, asking_for_usage, cached_apart, with_cap, with_params
+from gar.gateway.choice import Gateway
+from gar.gateway.limits import Deployment, Limits, id_of, labels_of, metadata_of, order_of
+from gar.gateway.params import asking_for_usage, cached_apart
+from gar.gateway.picked import as_picked, note_for_spend_logs
+from gar.gateway.responses import Response, Unavailable
 from gar.gateway.usage import Used
+from gar.gateway.view import Place, View
 from gar.router import GARRouter
 
-# LiteLLM may make calls of its own in the middle of an attempt, such as to classify the prompt.
-REMEMBERED_ATTEMPTS = 8
 _CHATS = "acompletion", "aresponses", "anthropic_messages"  # the calls whose input is one prompt
+_ERRORS = {TooLong: "ContextWindowExceededError", Unavailable: "ServiceUnavailableError"}
 
 
-@dataclass
-class _Attempt:
-    """One pass through a Router that has the plugin, from `run` to the call."""
+class _Mark(NamedTuple):
+    """What a call's answer needs, to be booked."""
 
-    context: Any
-    of_cascade: Call | None = None
-    task: object = field(default_factory=asyncio.current_task)
-    trace: str | None = None
-    call: Call | None = None
-    picked: list[Deployment] = field(default_factory=list)
-    sent: bool = False
+    id: str
+    place: Place
+    routed: bool
+    deployment: str | None  # its id, if a later request can go on from the answer
 
 
 class GarPlugin(Gateway):
     """A LiteLLM routing plugin: `Router(model_list, plugins=[GarPlugin("router.gar")])`.
 
-    It adds its own callback to LiteLLM, and `close` removes it.
+    `state` is the ledger's path or URL. With `shadow`, it decides and records, and changes no request. With
+    `share`, it routes that share of them. It adds its own callback to LiteLLM, and `close` removes it.
     """
 
     def __init__(
@@ -54,9 +53,32 @@ class GarPlugin(Gateway):
         fallback: str | None = None,
         state: StrPath | None = None,
         live_grid: bool = True,
+        shadow: bool = False,
+        share: float | None = None,
     ) -> None:
         self._litellm = require("litellm", "litellm")
-        super().__init__(router, fallback, state, live_grid)
+        super().__init__(router, fallback, state, live_grid, shadow, share)
+        self._attempts = Attempts()
+        logger = require("litellm.integrations.custom_logger", "litellm").CustomLogger
+        self._hooks = type("GarHooks", (_Hooks, logger), {})(self)
+        self._closed = False
+        self._hook_in()
+
+    async def run(self, context: Any) -> Any:
+        """Keep the context for the steps that follow. It has the messages in one form for every API."""
+        if self._hooks not in self._litellm.callbacks:
+            self._hook_in()
+        self.refresh()
+        self._attempts.begin(Attempt(context, claim(self, context.raw_messages)))
+        return context
+
+    def close(self) -> None:
+        self._closed = True
+        self._litellm.logging_callback_manager.remove_callback_from_all_lists(self._hooks)
+        super().close()
+
+    def _view_of(self, router: GARRouter) -> View:
+        view = super()._view_of(router)
         # These would let a router's file say where a call goes, and with what key.
         reserved = {
             *self._litellm.types.utils.all_litellm_params,
@@ -65,31 +87,13 @@ class GarPlugin(Gateway):
             "stream",
             "extra_headers",
         }
-        if barred := reserved.intersection(key for place in self._choices for key in self.params(place)):
-            super().close()
+        if barred := reserved.intersection(key for place in view.models for key in view.params(place)):
             raise GarError(
                 f"The pool's params set {min(barred)}, which belongs in LiteLLM's model_list. Move it there."
             )
-        self._attempts: ContextVar[tuple[_Attempt, ...]] = ContextVar("gar_attempts", default=())
-        logger = require("litellm.integrations.custom_logger", "litellm").CustomLogger
-        self._hooks = type("GarHooks", (_Hooks, logger), {})(self)
-        self._closed = False
-        self._hook_in()
-        if self.cascades:
+        if view.cascades:  # before its first request, which must already pass through the wrapper
             wrap(self._litellm.Router)
-
-    async def run(self, context: Any) -> Any:
-        """Keep the context for the steps that follow. It has the messages in one form for every API."""
-        if self._hooks not in self._litellm.callbacks:
-            self._hook_in()
-        attempt = _Attempt(context, claim(self, context.raw_messages))
-        self._attempts.set((attempt, *self._attempts.get())[:REMEMBERED_ATTEMPTS])
-        return context
-
-    def close(self) -> None:
-        self._closed = True
-        self._litellm.logging_callback_manager.remove_callback_from_all_lists(self._hooks)
-        super().close()
+        return view
 
     def _hook_in(self) -> None:
         """Without its callback the plugin checks nothing, so no request may go on without it."""
@@ -103,17 +107,34 @@ class GarPlugin(Gateway):
         try:
             yield
         except GarError as error:
-            kind = "ContextWindowExceededError" if isinstance(error, TooLong) else "BadRequestError"
-            raise getattr(self._litellm, kind)(str(error), model=model, llm_provider="") from None
+            kind = getattr(self._litellm, _ERRORS.get(type(error), "BadRequestError"))
+            raise kind(str(error), model=model, llm_provider="") from None
 
-    def _filter(self, deployments: list[Deployment], request: Mapping[str, Any]) -> list[Deployment]:
-        attempt = self._attempt(request)
+    async def _call(self, attempt: Attempt, request: Mapping[str, Any], ours: bool) -> Call:
+        """With its arm drawn. Once it comes to `ours`, with all that other workers know of it."""
+        call = self._attempts.call_of(attempt, request)
+        self.meet(call, request)
+        if ours and not call.ours:
+            call.previous = Response.of(request.get("previous_response_id"))
+            session_id = call.session_id if call.routed else None
+            if names := list(filter(None, (session_id, call.previous and call.previous.name))):
+                await self.synced(names, patient=self.share > 0)
+            self.recall(call)
+        return call
+
+    async def _filter(
+        self, group: str, deployments: list[Deployment], request: Mapping[str, Any]
+    ) -> list[Deployment]:
+        attempt = self._attempts.find(request)
         # Groups that are probed side by side, each in a task, may never be called: nothing is booked.
         if attempt is None or attempt.task is not asyncio.current_task():
             return Limits.of(*metadata_of(request)).within(deployments)
         if probed := [d for d in deployments if d in attempt.picked]:
             return probed
-        context, call = attempt.context, self._call(attempt, request)
+        context = attempt.context
+        call = await self._call(attempt, request, self.may_be_ours(group, deployments))
+        if (order := request.get("_target_order")) is not None:  # LiteLLM would drop a pick of another.
+            deployments = [d for d in deployments if order_of(d) == order]
         candidates = [d for d in deployments if d["litellm_params"]["model"] in context.candidate_models]
         if not candidates or request.get("fallback_depth"):  # A further call would go to another group.
             call.cascade = False
@@ -124,92 +145,91 @@ class GarPlugin(Gateway):
             context.signals["gar"] = call.signals()
         return attempt.picked
 
-    def _sending(self, request: dict[str, Any], call_type: Any) -> dict[str, Any] | None:
-        """Refuse a call that may not or cannot go there. Else mark it for feedback, and add its params."""
-        attempt, picked = self._attempt(request), None
-        if attempt is not None:
-            attempt.sent, call = True, self._call(attempt, request)
-            picked = call.next[0] if attempt.picked and call.next else None
-        stand_in = self._entries.stand_in(request, picked)
+    async def _sending(self, request: dict[str, Any], call_type: Any) -> dict[str, Any] | None:
+        """Refuse a call that may not or cannot go there. Else book it, and give it back if it is changed."""
+        if (attempt := self._attempts.find(request)) is None:
+            self._within_limits(self.view, request, None)
+            return None
+        attempt.sent, ours = True, bool(labels_of(request)[0])
+        call = await self._call(attempt, request, ours)
+        view = call.view if attempt.picked and call.view else self.view
+        stand_in = self._within_limits(view, request, call.next if attempt.picked else None)
+        call.ours |= ours
+        if call.previous:
+            call.previous.check(request)
+        # The mark goes on the call's record, as metadata may be shared. The proxy keeps it over retries.
+        details = request["litellm_logging_obj"].model_call_details
+        details.pop(self._hooks.key, None)
+        changed = None
+        if call.routed:
+            changed = self._routed(attempt, call, view, stand_in, request, call_type)
+        elif call.ours:
+            self.look(call, stand_in, attempt.context.structured_messages)
+            self.pass_by(call, stand_in)
+        booked = call.id if changed or not call.routed else None
+        note_for_spend_logs(request, attempt.context.signals, call if booked and call.routed else None)
+        if booked and call.next:
+            if not (call.decision and call.decision.may_follow):  # A cascade books its own answers.
+                deployment = id_of(request) if call_type == "aresponses" else None
+                details[self._hooks.key] = _Mark(booked, call.next, bool(call.routed), deployment)
+            if not call.routed:
+                attempt.context.signals["gar"] = call.signals()
+            await self.synced(patient=bool(call.routed))
+        return changed
+
+    def _within_limits(self, view: View, request: Mapping[str, Any], picked: Place | None) -> Deployment:
+        stand_in = view.entries.stand_in(request, picked and picked[0])
         if objection := Limits.of(*metadata_of(request)).objection(stand_in):
             raise GarError(objection)
-        if attempt is None:
-            return None
-        place = self.place(stand_in)
+        return stand_in
+
+    def _routed(
+        self, attempt: Attempt, call: Call, view: View, stand_in: Deployment, request: dict, call_type: Any
+    ) -> dict[str, Any] | None:
+        """The request as it is to be sent. None if it goes to none of the router's choices."""
+        place = view.place(stand_in)
         if not (attempt.picked and place == call.next):
             if call.follows:
                 raise GarError(
                     "A further call of a cascade must go to the deployment that was picked for it."
                 )
-            call.decision = None
+            call.decision = call.chain = None
             if call_type in _CHATS:
                 self.check(stand_in, attempt.context.structured_messages, call)
-        # The mark goes on the call's record, as metadata may be shared. The proxy keeps it over retries.
-        details = request["litellm_logging_obj"].model_call_details
-        details.pop(self._hooks.key, None)
-        if place not in self._choices:
+        if place not in view.models:
             return None
         if place != call.next:  # Called by its id, so the filter did not book it.
             self.book(call, place)
-        if call.id and not (call.decision and call.decision.may_follow):  # A cascade books its own answers.
-            details[self._hooks.key] = call.id, place
         if call.tried:  # A caller who bypasses the router keeps their own params.
-            request = self._as_picked(request, place, call, call_type)
+            request = as_picked(request, view, place, call, call_type)
+            # Neither a further call nor a request that is not routed may be given this answer.
+            if self.share < 1 or (call.decision and call.decision.may_follow):
+                request = cached_apart(request, place[0])
         return asking_for_usage(request) if call_type == "acompletion" else request
 
-    def _as_picked(self, asked: dict[str, Any], place: Place, call: Call, call_type: Any) -> dict[str, Any]:
-        request = with_params(asked, self.params(place), self._entries.share_a_model(place[0]))
-        if (decision := call.decision) is None or self.traffic is None:
-            return request
-        if decision.max_tokens is not None:
-            request = with_cap(request, decision.max_tokens, asked, call_type)
-        if not decision.may_follow:
-            return request
-        router, judge = self.traffic.router, self.traffic.router.predictor.judge
-        wanted = judge is not None and judge.expects_[router.pool.names.index(place[0]), 1]
-        call.added_logprobs = bool(wanted and not request.get("logprobs"))
-        return cached_apart(asking_for_logprobs(request) if wanted else request, place[0])
-
-    def _attempt(self, request: Mapping[str, Any]) -> _Attempt | None:
-        """None for another Router's request, since callbacks are global, and for a call inside a call."""
-        attempts, signals = self._attempts.get(), _metadata(request).get("routing_plugin_signals")
-        # LiteLLM puts a context's signals in the metadata, where a call that shares it may replace them.
-        for attempt in [one for one in attempts if one.context.signals is signals] or attempts[:1]:
-            if not attempt.sent and (
-                attempt.call is None or attempt.trace == request.get("litellm_trace_id")
-            ):
-                return attempt
-        return None
-
-    def _call(self, attempt: _Attempt, request: Mapping[str, Any]) -> Call:
-        """A retry has the trace and the messages of an attempt before it. Releases flag it differently."""
-        if attempt.call is None:
-            notes, messages = _metadata(request), attempt.context.structured_messages
-            attempt.trace = request.get("litellm_trace_id")
-            again = (
-                notes.get("previous_models")
-                or notes.get("attempted_retries")
-                or request.get("fallback_depth")
-            )
-            earlier = (
-                other.call
-                for other in self._attempts.get()
-                if other.call
-                and (other.trace, other.context.structured_messages) == (attempt.trace, messages)
-            )
-            attempt.call = attempt.of_cascade or (next(earlier, Call()) if again else Call())
-        return attempt.call
-
-    def _succeeded(self, details: Mapping[str, Any], response: Any, latency_ms: float) -> None:
-        if self._hooks.key not in details:
+    async def _answered(self, details: Mapping[str, Any], response: Any) -> None:
+        """Pin a response before its caller has the id, since their next request may go to any worker."""
+        mark: _Mark | None = details.get(self._hooks.key)
+        if mark is None or mark.deployment is None or self.traffic is None:
             return
-        (request_id, place), logged = details[self._hooks.key], details["standard_logging_object"]
-        if logged["cache_hit"]:
-            self.report(request_id, place, 0, 0, latency_ms, 0.0)
+        with self.guarded("Noting a response's id"):
+            found = Response.of(getattr(getattr(response, "response", response), "id", None))
+            if found and found.deployment in (None, mark.deployment):  # A cached one may be another's.
+                with self._lock:
+                    Response(found.id, mark.deployment, mark.place[0], mark.routed).pin(
+                        self.traffic.ledger.pins
+                    )
+                await self.synced(patient=mark.routed)
+
+    async def _succeeded(self, details: Mapping[str, Any], response: Any, latency_ms: float) -> None:
+        if (mark := details.get(self._hooks.key)) is None:
             return
+        logged = details["standard_logging_object"]
         tokens, read, cost_usd = Used.of(logged, logged["response_cost"], response)
-        if tokens:
-            self.report(request_id, place, tokens, read, latency_ms, cost_usd)
+        if tokens or logged["cache_hit"]:
+            self.report(mark.id, mark.place, tokens, read, latency_ms, cost_usd, bool(logged["cache_hit"]))
+        await self._answered(details, response)  # for a stream that LiteLLM makes up, which passes no hook
+        await self.synced(patient=False)  # LiteLLM's other loggers wait for this one.
 
 
 class _Hooks:
@@ -229,18 +249,26 @@ class _Hooks:
         **_: Any,
     ) -> list[Deployment]:
         with self._plugin._refusing(model):
-            return self._plugin._filter(healthy_deployments, request_kwargs or {})
+            return await self._plugin._filter(model, healthy_deployments, request_kwargs or {})
 
     async def async_pre_call_deployment_hook(self, kwargs: dict[str, Any], call_type: Any) -> Any:
         with self._plugin._refusing(kwargs.get("model")):
-            return self._plugin._sending(kwargs, call_type)
+            return await self._plugin._sending(kwargs, call_type)
+
+    async def async_post_call_success_deployment_hook(
+        self, request_data: dict[str, Any], response: Any, call_type: Any
+    ) -> None:
+        holder = request_data if "litellm_logging_obj" in request_data else request_data.get("litellm_params")
+        record = (holder or {}).get("litellm_logging_obj")
+        await self._plugin._answered(getattr(record, "model_call_details", {}), response)
+
+    async def async_post_call_streaming_deployment_hook(
+        self, request_data: dict[str, Any], response_chunk: Any, call_type: Any
+    ) -> None:
+        if hasattr(response_chunk, "response"):
+            await self.async_post_call_success_deployment_hook(request_data, response_chunk, call_type)
 
     async def async_log_success_event(
         self, kwargs: Any, response_obj: Any, start_time: Any, end_time: Any
     ) -> None:
-        self._plugin._succeeded(kwargs, response_obj, 1000 * (end_time - start_time).total_seconds())
-
-
-def _metadata(request: Mapping[str, Any]) -> dict[str, Any]:
-    """Both fields as one, for LiteLLM's own notes."""
-    return {key: value for part in metadata_of(request) for key, value in part.items()}
+        await self._plugin._succeeded(kwargs, response_obj, 1000 * (end_time - start_time).total_seconds())
