@@ -28,8 +28,14 @@ def esg(
     extractor: Extractor = None,
     model: Model = None,
     year: Annotated[int | None, typer.Option(help="The year to set a budget for.")] = None,
+    baseline_kg: Annotated[
+        float | None, typer.Option(help="The kg CO2e that you emit in a period, as gar footprint gives it.")
+    ] = None,
+    period: Annotated[
+        str | None, typer.Option(metavar="day|week|month|quarter|year", help="That period; else month.")
+    ] = None,
     baseline_g: Annotated[
-        float | None, typer.Option(help="Your mean g CO2e for each request in the pledge's base year.")
+        float | None, typer.Option(help="In place of --baseline-kg: your mean g CO2e for each request.")
     ] = None,
     growth: Annotated[
         float, typer.Option(help="Traffic in --year as a multiple of the base year's: 1.5 is 50% more.")
@@ -68,6 +74,8 @@ def esg(
             findings,
             base,
             year=year,
+            baseline_kg=baseline_kg,
+            period=period,
             baseline_g=baseline_g,
             growth=growth,
             baseline_pue=baseline_pue,
@@ -88,10 +96,8 @@ def esg(
     typer.echo(json.dumps(proposal.to_dict(), indent=2) if as_json else f"{findings}\n\n{proposal}")
     if any(change.risk == "high" and not change.applied for change in proposal.changes):
         typer.echo("To apply the budget, add --confirm budget.", err=True)
-    elif "reduction_target_absolute" in findings and (year is None or baseline_g is None):
-        typer.echo(
-            "For a budget, add --year, --baseline-g and --pool, and --growth if traffic has grown.", err=True
-        )
+    elif "reduction_target_absolute" in findings and (year is None or not (baseline_kg or baseline_g)):
+        typer.echo("For a budget, add --year, --pool and --baseline-kg: what you emit in a month.", err=True)
     if out:
         typer.echo(f"Saved {out}. Use it with: gar fit --settings {out}", err=True)
 

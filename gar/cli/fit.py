@@ -30,8 +30,9 @@ def fit(
     """Fit a router on a log, and save it.
 
     By default, it emits the least carbon that keeps 95% of the best model's accuracy, with 95% confidence.
-    With --keep-of today, the promise is against what you run today. With --budget-g, it is as accurate as
-    that budget allows. With --policy cascade, it may also cap an answer and call a second model.
+    With --keep-of today, the promise is against what you run today. --budget-kg adds a ceiling on a month's
+    carbon. With --budget-g, it is as accurate as that budget for each request allows. With --policy cascade,
+    it may also cap an answer and call a second model.
     The word none unsets a setting.
 
     \b

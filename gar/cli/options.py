@@ -31,7 +31,7 @@ Timezone = Annotated[
 
 _LISTS = {"regions": "DE,FR", "region_caps": "FR=0.4,DE=0.8"}
 _METAVARS = {"policy": "NAME", "window": "N|none", "seed": "N", "keep_of": "best|today"} | _LISTS
-_METAVARS["baseline"] = "MODEL|SHARES|FILE"
+_METAVARS |= {"baseline": "MODEL|SHARES|FILE", "period": "day|week|month|quarter|year", "volume": "N"}
 
 
 def with_setting_flags(command: Callable[..., None], wanted: bool) -> Callable[..., None]:

@@ -126,6 +126,7 @@ def _route_file(router: "GARRouter", queries: "Queries", as_json: bool) -> None:
         say(f"{violated:,} of {len(picks):,} picks break a limit: see the column violated.")
     if unserved := int((picks["why_uncertified"] == UNSERVED).sum()):
         say(f"For {unserved:,} of them, no model can take the request: its length, images or tools bar all.")
+    say(router.outlook)
     if router.certificate and router.certificate.holds:
         reasons = picks.loc[~picks["certified"], "why_uncertified"]
         for reason, count in reasons[reasons != UNSERVED].value_counts().items():

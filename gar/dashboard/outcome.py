@@ -12,6 +12,7 @@ from gar.data import ModelPool, place_of
 from gar.metrics import summarise
 from gar.policies import Backtest, Policy, Price, Result
 from gar.router import GARRouter
+from gar.router.coverage import under_ceiling
 from gar.router.fitting import Trial
 from gar.router.settings import OPTIONS, GarSettings, defaults_for
 from gar.studies import TRACED_ZONES, Study
@@ -117,7 +118,9 @@ class Outcome:
         trial = home.placed(setup.pool)
         router, backtest = trial.router(settings), trial.test.workload(settings)
         baseline = home.test.workload(GarSettings(pue=settings.pue, baseline=settings.baseline)).today()
-        return cls(setup, trial, router, backtest, backtest.replay(router.policy), baseline)
+        train = trial.serving(settings.kind).train.workload(settings)
+        run = under_ceiling(train, backtest, router.policy, settings)
+        return cls(setup, trial, router, backtest, run, baseline)
 
     @property
     def settings(self) -> GarSettings:

@@ -1,7 +1,7 @@
 """A company's sustainability report as router settings, with evidence.
 
 findings = extract("report.pdf")
-proposal = propose(findings, year=2027, baseline_g=0.5, growth=1.2)
+proposal = propose(findings, year=2027, baseline_kg=80)
 proposal.confirm("budget").settings.save("settings.json")
 """
 

@@ -21,20 +21,22 @@ from gar.esg.findings import (
     show,
 )
 from gar.router import GarSettings
+from gar.router.settings import period_named
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from gar.data import ModelPool
 
-BUDGET = "budget_g"
+BUDGET = "budget_g"  # the tick for the budget, whichever setting it goes into
 # A target acts only through the budget, so ticking any part of it ticks the budget.
-_ALIASES = {"budget": BUDGET} | {name: BUDGET for name, about in FIELDS.items() if about.risk == "high"}
+_ALIASES = dict.fromkeys(("budget", "budget_kg", "ceiling_g"), BUDGET)
+_ALIASES |= {name: BUDGET for name, about in FIELDS.items() if about.risk == "high"}
 
 
 @dataclass(frozen=True)
 class Change:
-    """One thing to tick. `name` is a finding's field, or "budget_g" for the target."""
+    """One thing to tick. `name` is a finding's field, or the setting that the target goes into."""
 
     name: str
     old: Value | None
@@ -56,6 +58,8 @@ class Proposal:
     baseline_g: float | None
     growth: float
     baseline_pue: float | None  # None if nothing states it
+    baseline_kg: float | None = None
+    period: str = "month"
     choices: Mapping[str, bool] = field(default_factory=dict)
 
     def _is_applied(self, name: str) -> bool:
@@ -74,8 +78,8 @@ class Proposal:
         cut, due, since = (float(self.findings[name].value) for name in self._target)
         if due <= since:
             return "the target's year is not after its base year"
-        if self.year is None or self.baseline_g is None:
-            return "it needs the year to plan for, and your baseline in grams for each request"
+        if self.year is None or not (self.baseline_kg or self.baseline_g):
+            return "it needs the year to plan for, and the kilograms that you emit in a month"
         baseline_pue = self.baseline_pue or 1.0
         pue = float(self.findings["pue"].value) if self._is_applied("pue") else self.base.pue or baseline_pue
         absolute = self._target is ABSOLUTE_TARGET
@@ -89,10 +93,12 @@ class Proposal:
             absolute,
             baseline_pue,
             pue,
+            self.baseline_kg,
+            self.period,
         )
         return (
             budget
-            if budget.budget_g > 0
+            if budget.value > 0
             else f"the pledge leaves no carbon in {self.year}, which no router can meet"
         )
 
@@ -115,9 +121,9 @@ class Proposal:
             verified = all(self.findings[name].verified for name in self._target)
             changes.append(
                 Change(
-                    BUDGET,
-                    self.base.budget_g,
-                    budget.budget_g,
+                    budget.setting,
+                    getattr(self.base, budget.setting),
+                    budget.value,
                     "high",
                     verified,
                     applied,
@@ -139,17 +145,22 @@ class Proposal:
                 "The baseline is taken to be counted at a PUE of 1. If it was counted at more, "
                 "this budget is too loose: give your pool, or the baseline's PUE."
             )
+        if self.base.budget_g is not None:
+            notes.append(
+                f"Your settings also have a budget_g of {self.base.budget_g:g}, which a router spends up to. "
+                "If it came from an earlier report, start from settings without it."
+            )
         if self._is_applied(BUDGET):
-            return [*notes, "The budget is confirmed, and the policy is GAR-Budget."]
+            return [*notes, "The budget is confirmed. It is a ceiling: the router does not spend up to it."]
         return [*notes, "The budget can cost accuracy or latency, so it waits for you to confirm it."]
 
     @property
     def settings(self) -> GarSettings:
         """`base` with the applied changes."""
         applied = {change.name: change.new for change in self.changes if change.applied}
-        options: dict[str, Any] = {name: applied.pop(name) for name in ("pue", BUDGET) if name in applied}
-        if BUDGET in options:
-            options["policy"] = "budget"
+        options: dict[str, Any] = {"pue": applied.pop("pue")} if "pue" in applied else {}
+        if (budget := self.budget) and budget.setting in applied:
+            options |= {budget.setting: applied.pop(budget.setting), "period": self.period}
             applied |= {name: self.findings[name].value for name in self._target}
         if applied:
             # Figures from an earlier report would pass for this one's.
@@ -169,7 +180,7 @@ class Proposal:
         return self.reject(*(change.name for change in self.changes)).confirm(*names)
 
     def _choose(self, names: Iterable[str], applied: bool) -> Self:
-        offered = [change.name for change in self.changes]
+        offered = [_ALIASES.get(change.name, change.name) for change in self.changes]
         chosen = [_ALIASES.get(name.lower(), name.lower()) for name in names]
         for name in chosen:
             if name == BUDGET and name not in offered and applied:
@@ -182,12 +193,12 @@ class Proposal:
 
     def to_dict(self) -> dict[str, Any]:
         """The document that `gar esg --json` prints."""
-        budget = self.budget
+        budget, derived = self.budget, ("budget_kg", "budget_g", "arithmetic")
         return {
             "findings": {name: finding.to_dict() for name, finding in self.findings.items()},
             "settings": self.settings.model_dump(mode="json"),
             "changes": [asdict(change) for change in self.changes],
-            "budget": budget and asdict(budget) | {BUDGET: budget.budget_g, "arithmetic": budget.arithmetic},
+            "budget": budget and asdict(budget) | {name: getattr(budget, name) for name in derived},
             "notes": [*self.findings.notes, *self.notes],
             "extractor": self.findings.extractor,
             "pages": list(self.findings.pages),
@@ -216,6 +227,8 @@ def propose(
     base: GarSettings | None = None,
     *,
     year: int | None = None,
+    baseline_kg: float | None = None,
+    period: str | None = None,
     baseline_g: float | None = None,
     growth: float = 1.0,
     baseline_pue: float | None = None,
@@ -223,13 +236,17 @@ def propose(
 ) -> Proposal:
     """Apply verified findings of low and medium risk to `base`, and propose a budget.
 
-    A budget needs the `year` to plan for and `baseline_g`, a request's mean carbon in the pledge's base year.
-    `growth` is the traffic in `year` as a multiple of the base year's. `baseline_pue` is the PUE that the
+    A budget needs the `year` to plan for and `baseline_kg`, which is what you emit in a `period`: by default
+    a month. With `baseline_g` in its place, the ceiling is on a request's mean.
+    `growth` is the traffic in `year` as a multiple of the baseline's. `baseline_pue` is the PUE that the
     baseline was counted at: by default that of `base`, else that of `pool`, else 1.
     """
     base = base or GarSettings()
+    if baseline_kg is not None and baseline_g is not None:
+        raise GarError("baseline_kg and baseline_g are two ways to state the baseline. Give one of them.")
     for name, value, low, high, hint in (
         ("year", year, *BOUNDS["year"], "Give a year such as 2027."),
+        ("baseline_kg", baseline_kg, 1e-12, 1e12, "Give kilograms of CO2e for each period, above 0."),
         ("baseline_g", baseline_g, 1e-12, 1e9, "Give grams of CO2e for each request, above 0."),
         ("growth", growth, 1e-6, 1e9, "Give traffic as a multiple of the base year's: 1.5 is 50% more."),
         ("baseline_pue", baseline_pue, 1, 10, "Give a PUE from 1 to 10."),
@@ -245,4 +262,6 @@ def propose(
         None if baseline_g is None else float(baseline_g),
         float(growth or 1),
         None if counted_at is None else float(counted_at),
+        None if baseline_kg is None else float(baseline_kg),
+        period_named(period or "month"),
     )

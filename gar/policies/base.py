@@ -14,6 +14,7 @@ from gar.estimators import LogisticAccuracyEstimator
 from gar.policies.backtest import Backtest
 from gar.policies.bill import BillGuard
 from gar.policies.caps import LooseCaps, RegionCaps
+from gar.policies.ceiling import BELOW_FLOOR
 from gar.policies.certificate import Certificate
 from gar.policies.choices import Choices, Estimates
 from gar.policies.controllers import Controller, Pacer
@@ -92,7 +93,7 @@ class Policy:
         if self.latency_ms is not None:
             yield "too slow", self.in_time(e)
         if (floor := self.floor(e)) is not None:
-            yield "below the accuracy floor", e.p >= floor
+            yield BELOW_FLOOR, e.p >= floor
 
     def in_time(self, e: Estimates) -> np.ndarray:
         return (1 + self.gamma_l) * e.latency_ms <= self.latency_ms

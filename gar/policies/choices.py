@@ -69,6 +69,9 @@ class Estimates:
     caps: np.ndarray | None = None  # the token cap that each choice would get; infinite for none
     spent: np.ndarray | None = None  # (queries, models): the share of its tokens that it would then use
     follows: bool = False  # whether these are further calls, for requests that have been counted
+    # These two are for a ceiling, and have an entry for each query.
+    time: np.ndarray | None = None  # its own timestamp, or NaN
+    pressed: Any = None  # whether the ceiling moved it to another model, or stopped a further call
 
     @property
     def final_p(self) -> np.ndarray:
@@ -355,6 +358,7 @@ class Choices:
             e.start, e.now, e.grams_per_wh = planned.start.take(self.region, axis=1), planned.now, grams
             e.at_once_g = energy_wh * self._metered(planned.at_once)
         e.own_energy_wh, e.novelty, e.max_tokens = energy_wh, prediction.novelty, queries.max_tokens
+        e.time = queries.timestamp
         e.input_tokens, e.tokens, e.own_tokens = queries.prompt_tokens(), prediction.tokens, prediction.tokens
         if prediction.own_energy_wh is not None and prediction.own_latency_ms is not None:
             e.own_energy_wh = self.spread(prediction.own_energy_wh)

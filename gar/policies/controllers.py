@@ -24,6 +24,7 @@ class Controller:
     name: ClassVar[str]
     moving: ClassVar[tuple[str, ...]] = ()
     gives_way: ClassVar[bool] = False  # whether it comes last, where not all controllers can be satisfied
+    leads: ClassVar[bool] = False  # whether it steers before all others, which then have the last word
     later: Sequence["Controller"] = ()  # those that steer after this one; the dispatcher sets it
 
     def begin(self, e: Estimates) -> None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from gar._utils import GarError
+from gar.policies.ceiling import Ceiling
 from gar.policies.choices import Choices, Estimates
 from gar.policies.controllers import Controller, Pacer
 
@@ -52,9 +53,11 @@ class Rule(Protocol):
 class Dispatcher:
     """Runs a policy over requests in their order. Its accounts are in its `controllers`."""
 
-    def __init__(self, policy: Rule, choices: Choices, judge: Any = None) -> None:
+    def __init__(
+        self, policy: Rule, choices: Choices, judge: Any = None, ceiling: Ceiling | None = None
+    ) -> None:
         self.policy = policy.in_force
-        self.controllers: list[Controller] = self.policy.controllers(choices)
+        self.controllers: list[Controller] = [*filter(None, [ceiling]), *self.policy.controllers(choices)]
         if len({controller.name for controller in self.controllers}) < len(self.controllers):
             raise GarError(f"Two controllers of {self.policy.label} share a name. Give each its own.")
         self.screen, self.planner = self.policy.screen(), self.policy.planner(choices, judge)
@@ -67,9 +70,9 @@ class Dispatcher:
         return self
 
     def led_by(self, controller: Controller) -> "Dispatcher":
-        """With the same accounts, and one more controller, which steers first."""
+        """With the same accounts, and one more controller, which steers first of those that do not lead."""
         twin = copy(self)
-        twin.controllers = [controller, *self.controllers]
+        twin.controllers = sorted([controller, *self.controllers], key=lambda one: not one.leads)
         twin._index()
         return twin
 
@@ -80,6 +83,8 @@ class Dispatcher:
 
     def _index(self) -> None:
         self.pacers = [one for one in self.controllers if isinstance(one, Pacer)]
+        self.ceiling = next((one for one in self.controllers if isinstance(one, Ceiling)), None)
+        self.limited = len(self.controllers) > (self.ceiling is not None)  # by more than a ceiling
         self._steering = [one.steer for one in self.controllers if type(one).steer is not Controller.steer]
         for i, one in enumerate(self.controllers):
             one.later = self.controllers[i + 1 :]
@@ -107,6 +112,12 @@ class Dispatcher:
         for controller in self.controllers:
             controller.begin(e)
         picks = self._decide(e, realised_g)
+        if (
+            e.pressed is not None
+            and np.count_nonzero(e.pressed)
+            and (met := self.policy.feasible(e)) is not None
+        ):
+            picks.violated[e.pressed & ~met[np.arange(len(e)), picks.choice]] = True
         return picks if e.unserved is None else picks._replace(violated=picks.violated | e.unserved)
 
     def _decide(self, e: Estimates, realised_g: np.ndarray | None) -> Picks:

@@ -30,6 +30,7 @@ from gar.report.recommendation import (
 )
 from gar.report.tasks import task_table
 from gar.router.baseline import today_in_words
+from gar.router.coverage import ceiling_in_words
 from gar.router.fitting import (
     FOLDS,
     STEPS,
@@ -65,6 +66,7 @@ class Comparison:
     tasks: pd.DataFrame  # each dataset's queries, accuracy, best_accuracy (or today_accuracy) and kept
     bill: str  # what the recommendation does to it, in words
     mixed: bool = False  # whether today is several models
+    ceiling: str = ""  # what a ceiling covers and whether it conflicts, in words. The table is without it.
 
     def effect(self) -> str:
         """What the recommendation changes, in words."""
@@ -95,7 +97,13 @@ class Comparison:
     def summary(self) -> str:
         """The recommendation in a few lines."""
         advice, unused = self.recommendation, self.models[~self.models["worth_using"]]
-        lines = [f"{advice.headline}.", advice.reason, self.effect(), self.bill]
+        lines = [
+            f"{advice.headline}.",
+            advice.reason,
+            self.effect(),
+            self.bill,
+            *filter(None, [self.ceiling]),
+        ]
         lines += [f"{name}. {verdict}" for name, verdict in unused["verdict"].items()]
         lead = "To fit it" if advice.routed else "No router is needed. To fit one all the same"
         return "\n".join([*lines, f"{lead}: {self.command}"])
@@ -216,6 +224,7 @@ def compare(
         tasks.rename_axis("dataset"),
         bill_in_words(advice.run, today, settings.max_cost),
         len(choices.today_models) > 1,
+        ceiling_in_words(backtest, policy, settings, backtest.replay(policy)) if settings.period else "",
     )
 
 

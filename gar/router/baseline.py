@@ -2,12 +2,15 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from math import ceil
 from os.path import exists, splitext
 
 from gar._utils import GarError
 from gar.data import Log, ModelPool
 from gar.data.served import in_pool, outside
+from gar.grid.times import DAY_S
 from gar.policies import Backtest, Result
+from gar.policies.demand import PERIOD_DAYS
 from gar.router.settings import GarSettings
 
 MOST_LEFT_OUT = 0.05  # the share of today's requests that may be unknown, if a promise or limit rests on them
@@ -28,6 +31,9 @@ def with_shares(settings: GarSettings, pool: ModelPool) -> tuple[GarSettings, li
         raise GarError(f"No model of the pool served a request of {source}.{found} {_FIX}")
     notes = [*traffic.notes, f"Today's shares are those of {total:,} requests in {source}."]
     shares = {name: float(f"{requests[name] / total:.6g}") for name in pool.names if requests[name]}
+    if settings.budget_kg and settings.period and not settings.volume:
+        volume, note = _volume(requests.total(), traffic.span(), settings.period, source)
+        settings, notes = settings.replace(volume=volume), [*notes, note]
     return settings.replace(baseline=shares), notes + _left_out(source, requests, pool, settings)
 
 
@@ -61,6 +67,17 @@ def carbon_in_words(run: Result, today: Result) -> str:
         return f"On the log, the router emits {1 - then / now:.1%} less than today (modelled)."
     more = f"{then / now - 1:.1%} more than" if now and then > now * (1 + 5e-4) else "no less than"
     return f"On the log, the router emits {more} today (modelled). If today is good enough, keep it."
+
+
+def _volume(requests: int, span: tuple[float, float] | None, period: str, source: str) -> tuple[int, str]:
+    """The requests in a period, and how that is known. A part of a day says nothing of the rest."""
+    days = 0.0 if span is None else (span[1] - span[0]) / DAY_S
+    if days < 0.9:
+        lack = "has no times" if span is None else "covers less than a day"
+        return requests, f"{source} {lack}, so its requests are taken for a {period}'s. If not, set --volume."
+    days = ceil(days - 0.05)  # a log of whole days starts and ends with a gap
+    volume = max(round(requests / days * PERIOD_DAYS[period]), 1)
+    return volume, f"{source} has {requests / days:,.0f} requests a day, which is {volume:,} a {period}."
 
 
 def _is_file(baseline: str, pool: ModelPool) -> bool:

@@ -16,6 +16,7 @@ from gar.grid.times import duration, iso
 from gar.policies import Estimates, Policy
 from gar.policies.base import UNSERVED
 from gar.policies.bill import overruns
+from gar.policies.ceiling import PRESSED
 from gar.policies.dispatch import NOISE
 from gar.policies.safeguards import Doubt
 
@@ -125,6 +126,7 @@ class Explanation:
             barred += [(str(one), e.obstacle != one) for one in Obstacle if one]
         usd = [if_known(cost) for cost in e.cost_usd[0].tolist()]
         kept = e.kept is not None and e.kept.item(0)
+        pressed = decision.why_uncertified == PRESSED
         dear = overruns(e, policy)[0] > 0 if policy.max_cost else [False] * len(usd)
         limits = [(reason, met[0].tolist()) for reason, met in (*barred, *policy.limits(e))]
 
@@ -134,6 +136,8 @@ class Explanation:
                 return "picked" + (f", though {failed}" if failed else "")
             if kept and not failed and e.choices.model[choice] != e.choices.model[pick]:
                 return "the conversation is on another model"
+            if pressed and not failed and e.carbon_g[0, choice] > e.carbon_g[0, pick]:
+                return "emits too much for the carbon ceiling"
             if not failed and not doubt and values[choice] < plain[choice] > plain[pick] + NOISE:
                 return "less accurate than the certificate needs"
             if failed or values[choice] == -inf:
@@ -156,6 +160,8 @@ class Explanation:
             why = "no model can take this request, a violation, and this one comes nearest"
         elif kept:
             why = "the conversation is on this model" + ", though that breaks a limit" * violated
+        elif pressed:
+            why = "a more accurate choice would not fit under the ceiling" + ", a violation" * violated
         elif dear[pick] and violated and not offer.violated[0]:
             why = "every choice would take the bill past its limit, a violation"
         elif dear[top] and values[pick] < values[top] - NOISE:

@@ -18,6 +18,7 @@ from gar.policies import Backtest, Choices, Policy
 from gar.policies.bill import bill_in_words
 from gar.policies.today import Mix
 from gar.router.baseline import carbon_in_words, on_served_by, today_in_words, with_shares
+from gar.router.coverage import ceiling_in_words
 from gar.router.router import GARRouter
 from gar.router.settings import GarSettings
 
@@ -100,6 +101,7 @@ class Trial:
         carbon = [carbon_in_words(*runs)] * settings.keeps_today
         today = " ".join([today_in_words(backtest, settings), *carbon, bill_in_words(*runs, policy.max_cost)])
         notes = (*backtest.log.notes, today, *policy.notes, *settings.unused())
+        notes += tuple(filter(None, [ceiling_in_words(backtest, policy, settings, runs[0])]))
         judge = (
             backtest.judge.last()
             if backtest.judge and policy.planner(backtest.choices, backtest.judge)

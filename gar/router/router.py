@@ -26,6 +26,7 @@ from gar.estimators.features import Embed
 from gar.grid import FixedGrid, Grid
 from gar.policies import Choices, Estimates, Policy
 from gar.policies.base import UNSERVED
+from gar.policies.ceiling import PRESSED, Outlook
 from gar.policies.certificate import GRID_TOLERANCE, Certificate
 from gar.policies.choices import Kept
 from gar.policies.dispatch import Dispatcher
@@ -97,7 +98,8 @@ class GARRouter:
         self.predictor, self.choices, self.policy = predictor, choices, policy
         self.settings, self.notes, self.pool, self.grid = settings, notes, choices.pool, choices.grid
         # The first is for requests that make one call. The second differs only for a cascade.
-        self.dispatcher = self.cascade = Dispatcher(policy.alone, choices, predictor.judge)
+        ceiling = settings.ceiling(policy.in_force)
+        self.dispatcher = self.cascade = Dispatcher(policy.alone, choices, predictor.judge, ceiling)
         if policy.alone is not policy:
             self.cascade = Dispatcher(policy, choices, predictor.judge).sharing(self.dispatcher)
         if self.dispatcher.screen is None and predictor.novelty is not None:  # nothing would read it
@@ -112,8 +114,20 @@ class GARRouter:
         """GAR-Price's accuracy promise, as it stands under today's settings and grid."""
         return self.policy.certificate and self.policy.certificate.under(self.policy.conditions(self.choices))
 
+    @property
+    def outlook(self) -> Outlook | None:
+        """How the present period stands against the ceiling; None if there is no ceiling."""
+        with self.lock:
+            return None if (ceiling := self.dispatcher.ceiling) is None else ceiling.outlook()
+
     def uncovered(self, e: Estimates, choice: np.ndarray) -> list[str | None]:
         """For each request that was just picked for, why the certificate does not cover it; or else None."""
+        reasons = self._uncovered(e, choice)
+        for row in () if e.pressed is None else e.pressed.nonzero()[0]:
+            reasons[row] = UNSERVED if reasons[row] == UNSERVED else PRESSED
+        return reasons
+
+    def _uncovered(self, e: Estimates, choice: np.ndarray) -> list[str | None]:
         if self.policy.certificate is None:
             return _for_all(NO_CERTIFICATE, e)
         # Safeguards make a certificate independent of the grid, which is all that can change in a router.
@@ -284,8 +298,12 @@ class GARRouter:
             dispatcher = self.cascade if cascade else self.dispatcher
             dispatcher = dispatcher if charge else dispatcher.copy()
             if queries.session_id is None and bound is None:
-                return dispatcher.decide(e)
-            return Conversations(self.sessions, queries.session_id, bound, charge).decide(dispatcher, e)
+                picks = dispatcher.decide(e)
+            else:
+                picks = Conversations(self.sessions, queries.session_id, bound, charge).decide(dispatcher, e)
+            if charge and dispatcher.ceiling is not None:
+                dispatcher.ceiling.tell()
+            return picks
 
     def _warn_of_gaps(self, now: float) -> None:
         """Log what a region's forecast lacks, once for as long as it lacks it."""

@@ -11,6 +11,7 @@ import numpy as np
 from gar._utils import GarError
 from gar.data import CHARACTERS_PER_TOKEN, ModelMetadata
 from gar.estimators.accuracy import expit
+from gar.policies.ceiling import PRESSED
 from gar.router.decision import Decision
 
 UNCOUNTED = 0.75  # a token may be as short as this share of the four characters that are assumed
@@ -99,6 +100,7 @@ class Run:
                 raise GarError("A receipt has no estimates. Give the decision that it came from.")
             self._chains = router.cascade.planner.chains(first.estimates)
             self._e = first.estimates.after(np.array([first.choice]))
+            self._e.pressed = np.zeros(1, dtype=bool)
 
     def answered(
         self,
@@ -176,6 +178,8 @@ class Run:
                 self._chains, e, router.cascade
             )
             self._best = best.item()
+            if e.pressed.item():
+                self.why_uncertified = self.why_uncertified or PRESSED
             if not go_on.item():
                 return None
             decision = router.further(self.calls[0].decision, e, choice.item(), cap.item(), violated.item())
@@ -249,6 +253,8 @@ class Run:
         if self.next is not None:
             return f"The answer of {name} {state}, so {self.next.model.name} is called next."
         could = self._chains is not None and len(self.calls) < self._chains.plan.calls and not self.cut
+        if could and self.why_uncertified == PRESSED:
+            return f"The answer of {name} {state}, and stands: the carbon ceiling leaves room for no more."
         return f"The answer of {name} {state}, and stands{': no further call is worth making' * could}."
 
     def __repr__(self) -> str:

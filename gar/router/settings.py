@@ -20,12 +20,17 @@ from pydantic import (
 
 from gar._utils import GarError, StrPath, describe, read_text, suggest, write_atomically
 from gar.policies import Budget, Cascade, Option, Policy, Price, built_in, policy_named
+from gar.policies.ceiling import Ceiling
+from gar.policies.demand import PERIOD_DAYS
 from gar.policies.options import MOST_KEEP
 
 FORMAT_VERSION = 1
 OPTIONS = {name: option for kind in built_in() for name, option in kind.options().items()}
 _SYMBOLS = {"L": "latency_ms", "B": "budget_g", "W": "window"}
 _TARGETS = ("keep", "accuracy", "price")  # a new one takes the place of the others
+_CEILINGS = ("budget_kg", "ceiling_g")  # and so it does here
+_PERIODS = {name: name for name in PERIOD_DAYS} | {f"{name}ly": name for name in PERIOD_DAYS if name != "day"}
+_PERIODS |= {"daily": "day", "annual": "year", "annually": "year"}
 _SHARES = TypeAdapter(dict[str, Annotated[float, Field(ge=0, le=1e15)]])
 
 
@@ -62,6 +67,19 @@ class GarSettings(_model(OPTIONS)):  # type: ignore[misc]
         description="What you run today: a model, shares such as a=0.7,b=0.3, or a gateway's log. "
         "Else the log's served_by, or else the largest model.",
     )
+    budget_kg: float | None = Field(
+        None,
+        gt=0,
+        le=1e15,
+        description="A ceiling on each period's kg CO2e. It changes no pick unless it would be passed.",
+    )
+    ceiling_g: float | None = Field(
+        None, gt=0, le=1e15, description="The same kind of ceiling, on a period's mean g CO2e a request."
+    )
+    period: str | None = Field(None, description="The ceiling's calendar period, in UTC. Else month.")
+    volume: float | None = Field(
+        None, gt=0, le=1e15, description="The requests that you expect in a period, to check budget_kg by."
+    )
     seed: int = Field(0, ge=0, lt=2**32, description="Seed for folds and resamples.")
     disclosures: dict[str, bool | int | float | str] = Field(
         {}, description="What the company's report states. It only describes, and changes no pick."
@@ -72,6 +90,8 @@ class GarSettings(_model(OPTIONS)):  # type: ignore[misc]
         options = _spelt_out(options)
         asked = _class_or_object(options.get("policy", Price))
         options = _stated(asked) | options | ({"policy": asked.name} if "policy" in options else {})
+        if any(options.get(name) is not None for name in _CEILINGS) and options.get("period") is None:
+            options["period"] = "month"
         own, known = asked.options(), [*type(self).model_fields, *asked.options()]
         for name, value in options.items():
             if name not in known:
@@ -92,7 +112,19 @@ class GarSettings(_model(OPTIONS)):  # type: ignore[misc]
                 f"keep is {options['keep']!r}. Give a share such as 0.95. It can be at most 1 of the best "
                 f"model's accuracy, or {MOST_KEEP} of today's (--keep-of today)."
             )
+        if self.budget_kg and self.ceiling_g:
+            raise GarError("budget_kg and ceiling_g are two ways to state the ceiling. Give one of them.")
+        if not self.budget_kg and (self.volume or (self.period and not self.ceiling_g)):
+            raise GarError(
+                f"{'volume' if self.volume else 'period'} belongs to a ceiling, and there is none. "
+                "Give one too, as in --budget-kg 50 --period month."
+            )
         self._asked = asked
+
+    @field_validator("period", mode="before")
+    @classmethod
+    def _one_of_the_periods(cls, value: Any) -> str | None:
+        return None if value is None else period_named(value)
 
     @field_validator("baseline", mode="before")
     @classmethod
@@ -136,6 +168,10 @@ class GarSettings(_model(OPTIONS)):  # type: ignore[misc]
         learnt = {name: getattr(self._asked, name) for name in names if name not in ("certificate", "notes")}
         return self.kind(**learnt | {name: value for name, value in self if name in self.kind.options()})
 
+    def ceiling(self, policy: Policy) -> Ceiling | None:
+        """A fresh controller for the ceiling, if there is one."""
+        return Ceiling(policy, self.budget_kg, self.period, self.ceiling_g) if self.period else None
+
     @property
     def keeps_today(self) -> bool:
         """Whether the policy is to be tuned for a share of today's accuracy."""
@@ -160,6 +196,14 @@ class GarSettings(_model(OPTIONS)):  # type: ignore[misc]
             kept = {
                 name: v for name, v in kept.items() if name not in self.model_extra or name in asked.options()
             }
+        if any(changes.get(name) is not None for name in _CEILINGS):
+            kept |= dict.fromkeys(_CEILINGS)
+        after = kept | changes
+        if after.get("budget_kg") is None:  # what belongs to a ceiling goes with it
+            gone = ("volume", "period") if after.get("ceiling_g") is None else ("volume",)
+            kept = {name: value for name, value in kept.items() if name not in gone}
+        elif kept.get("volume") and kept.get("period") and changes.get("period"):
+            kept["volume"] *= PERIOD_DAYS[period_named(changes["period"])] / PERIOD_DAYS[kept["period"]]
         for layer in (_stated(asked) if isinstance(changes.get("policy"), Policy) else {}, changes):
             if any(layer.get(name) is not None for name in _TARGETS):
                 kept |= {name: None for name in _TARGETS if name in kept}
@@ -215,6 +259,16 @@ class GarSettings(_model(OPTIONS)):  # type: ignore[misc]
     @classmethod
     def load(cls, path: StrPath) -> Self:
         return cls.from_json(read_text(path, limit_mb=1), str(path))
+
+
+def period_named(word: Any) -> str:
+    """
+    >>> period_named("Monthly")
+    'month'
+    """
+    if name := _PERIODS.get(str(word).strip().casefold()):
+        return name
+    raise GarError(f"period is {word!r:.40}. Give one of: {', '.join(PERIOD_DAYS)}.")
 
 
 def defaults_for(policy: Policy | type[Policy], options: Mapping[str, Any]) -> dict[str, Any]:

@@ -206,6 +206,8 @@ class FeedbackBody(CallBody):
 class ReportOptions(Body):
     extractor: Name | None = None
     year: int | None = None
+    baseline_kg: float | None = None
+    period: Name | None = None
     baseline_g: float | None = None
     growth: float = 1.0
     baseline_pue: float | None = None

@@ -66,6 +66,14 @@ class TrafficCollector(Collector):
         yield Counter("gar_late", "Reported latencies above the limit.", t.late)
         for pacer in router.dispatcher.pacers[:1]:
             yield Gauge("gar_budget_grams", "The budget on a request's mean CO2e.", pacer.budget_g)
+        if (outlook := router.outlook) is not None:
+            for name, value, meaning in (
+                ("budget_kg", outlook.budget_kg, "The ceiling on this period's CO2e."),
+                ("spent_kg", outlook.spent_kg, "This period's CO2e so far, routed or not."),
+                ("projected_kg", outlook.projected_kg, "Its total, if the rest keeps the accuracy target."),
+                ("holds", outlook.status == "holds", "1 while the ceiling and that target do not conflict."),
+            ):
+                yield Gauge(f"gar_ceiling_{name}", meaning, value)
         if (status := release.review.standing().status) != "none":
             yield Gauge("gar_certificate_holds", "1 while the accuracy promise applies.", status == "holds")
             yield Counter("gar_uncertified", "Requests that the certificate did not cover.", t.uncertified)

@@ -6,9 +6,8 @@ from gar.esg import SENDING_NOTICE, Findings, Proposal, extract, propose
 
 
 def proposal_for(findings: Findings, options: dict[str, Any]) -> Proposal:
-    return propose(
-        findings, **{name: options[name] for name in ("year", "baseline_g", "growth", "baseline_pue")}
-    )
+    names = "year", "baseline_kg", "period", "baseline_g", "growth", "baseline_pue"
+    return propose(findings, **{name: options[name] for name in names})
 
 
 def read_report(pdf: bytes, extractor: str, options: dict[str, Any]) -> dict[str, Any]:

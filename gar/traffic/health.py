@@ -12,7 +12,9 @@ def health(traffic: Traffic) -> dict[str, Any]:
     router, standing = release.router, release.review.standing()
     with traffic.lock:
         routed, unrouted = traffic.totals(ROUTED), traffic.totals(UNROUTED)
+    outlook = router.outlook
     problems = [
+        outlook and outlook.status != "holds" and str(outlook),
         standing.status not in ("holds", "none") and standing.text,
         store and store.problem,
         file and file.problem,
@@ -28,6 +30,8 @@ def health(traffic: Traffic) -> dict[str, Any]:
         "baseline": router.choices.today_name,
         "totals": Sums.of((routed, unrouted)).summary(),
     }
+    if outlook is not None:
+        about["ceiling"] = outlook._asdict()
     if traffic.share < 1 or unrouted.requests:
         arms = {ROUTED: _arm(routed), UNROUTED: _arm(unrouted) | {"would_save_g": unrouted.would_save_g}}
         about["trial"] = {"share": traffic.share, **arms}

@@ -192,7 +192,7 @@ def test_help_lists_every_command_and_imports_no_heavy_library():
         [sys.executable, "-X", "importtime", *GAR[1:], "--help"], capture_output=True, text=True
     )
     listed = {line.split()[0] for line in result.stdout.partition("Commands:\n")[2].splitlines()}
-    assert listed == {"compare", "fit", "route", "esg", "esg-score", "grid", "serve"}
+    assert listed == {"footprint", "collect", "compare", "fit", "route", "esg", "esg-score", "grid", "serve"}
     assert "typer" in result.stderr and "numpy" not in result.stderr
 
 
@@ -265,3 +265,11 @@ def test_fit_says_what_happens_to_the_bill_and_max_cost_holds_it(run):
     assert "The bill rises by 100.0%, from $1.00 to $2.00 for 1,000" in run(f"{FIT} --price 0.5").err
     assert "The bill stays at $1.00" in run(f"{FIT} --price 0.5 --max-cost 1.0").err
     assert "The bill falls by 33.3%" in run(f"{FIT} --price 0.5 --max-cost 1.0 --baseline small").err
+
+
+def test_a_ceiling_is_fitted_and_reported(run):
+    assert "--budget-kg" in run(f"{FIT} --period month").err
+    assert "conflict" in run(f"{FIT} --budget-kg 1e-6 --period Monthly").err
+    pd.DataFrame({"query_id": range(3), "prompt": "Prove the lemma of Gauss."}).to_csv("q.csv", index=False)
+    routed = run("route r.gar --file q.csv")
+    assert rows(routed.out)[-1]["model"] == "small" and "This month has emitted" in routed.err

@@ -32,7 +32,7 @@ def test_json_holds_evidence_and_an_unconfirmed_budget():
     assert expected.items() <= document["findings"]["pue"].items()
     assert "scope2_unspecified_tco2e" not in document["findings"]
     settings = GarSettings(**document["settings"])
-    assert (settings.pue, settings.budget_g, settings.policy) == (1.15, None, "price")
+    assert (settings.pue, settings.ceiling_g, settings.policy) == (1.15, None, "price")
     assert document["budget"]["budget_g"] == 1.4
     assert "--confirm budget" in result.stderr
 
@@ -44,9 +44,15 @@ def test_a_confirmed_budget_is_saved_over_the_users_settings(tmp_path):
         "esg", EXAMPLE, *BUDGET, "--confirm", "Budget", "--reject", "company", "--settings", path, "-o", path
     )
     saved = GarSettings.load(path)
-    assert (saved.policy, saved.budget_g, saved.latency_ms) == ("budget", 1.4, 900)
+    assert (saved.policy, saved.ceiling_g, saved.latency_ms) == ("price", 1.4, 900)
     assert "company" not in saved.disclosures
     assert "1 - 50% x 6/10 years = 0.7" in result.stdout
+
+
+def test_kilograms_give_a_ceiling_for_their_period():
+    options = "--year", 2026, "--baseline-kg", 100, "--period", "Quarterly", "--baseline-pue", 1.15
+    settings = json.loads(run("esg", EXAMPLE, "--json", *options, "--confirm", "budget").stdout)["settings"]
+    assert (settings["policy"], settings["budget_kg"], settings["period"]) == ("price", 70, "quarter")
 
 
 def test_the_baseline_is_restated_from_the_pools_pue(tmp_path):

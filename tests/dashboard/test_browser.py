@@ -250,10 +250,11 @@ def test_a_report_sets_the_budget(page, tmp_path):
     pledge.get_by_role("checkbox").check()
     expect(page.locator(".gar-effect")).to_contain_text("0.000575")
     page.get_by_role("button", name="Apply to the settings").click()
-    expect(page.get_by_label("Policy", exact=True)).to_have_value("GAR-Budget")
+    expect(page.get_by_label("Policy", exact=True)).to_have_value("GAR-Price")
+    expect(page.get_by_role("button", name="Undo")).to_be_visible()
     picture(page, "report")
     router = exported(page, tmp_path)
-    assert (router.policy.budget_g, router.settings.pue) == pytest.approx((0.001 * 1.15 / 2, 1.15))
+    assert (router.settings.ceiling_g, router.settings.pue) == pytest.approx((0.001 * 1.15 / 2, 1.15))
 
 
 def test_a_real_study_in_six_regions(page, shared, tmp_path):

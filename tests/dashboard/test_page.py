@@ -185,6 +185,7 @@ def test_each_policy_draws_and_shows_only_what_it_uses(page, policy, sliders):
 
 def test_every_setting_has_a_control(page):
     elsewhere = {"policy", "regions", "region_caps", "baseline", "seed", "disclosures"}
+    elsewhere |= {"budget_kg", "ceiling_g", "period", "volume"}  # from a report, or a settings file
     assert page.panel.controls.keys() == GarSettings.model_fields.keys() - elsewhere
     offered = {policy for _, policy in page.panel.policy.options}
     assert offered == POLICIES.keys() >= {policy.name for policy in built_in()}
@@ -364,7 +365,7 @@ def test_a_silent_provider_leaves_yearly_means(study, tmp_path):
 
 
 def test_a_report_changes_only_what_is_ticked_and_applied(page):
-    report, page.tabs.selected_index = page.report, ESG
+    report, page.tabs.selected_index, before = page.report, ESG, page.session.outcome
     upload(report.upload, "report.pdf", REPORT)
     assert report.ticks["pue"].value and not report.ticks["budget_g"].value
     assert page.settings == GarSettings() and "PUE 1 1.15" in text(report.effect)
@@ -374,8 +375,12 @@ def test_a_report_changes_only_what_is_ticked_and_applied(page):
     report.year.value, report.baseline_g.value = 2026, 0.01
     report.ticks["budget_g"].value, report.ticks["pue"].value = True, False
     report.apply.click()
-    assert (page.settings.policy, page.settings.pue) == ("budget", None)
-    assert page.panel.controls["budget_g"].slider.value == pytest.approx(0.01 * (1 - 0.5 * 6 / 10))
+    assert (page.settings.policy, page.settings.pue) == ("price", None)
+    assert page.settings.ceiling_g == pytest.approx(0.01 * (1 - 0.5 * 6 / 10))
+    assert page.session.outcome.run.carbon_g.mean() <= (before_g := before.run.carbon_g.mean())
+    report.baseline_g.value = before_g
+    report.apply.click()
+    assert page.session.outcome.run.carbon_g.mean() < 0.8 * before_g
     report.undo.click()
     assert page.settings == GarSettings()
     report.growth.value = -1

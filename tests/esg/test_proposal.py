@@ -38,8 +38,37 @@ def report(unverified=(), **values):
 )
 def test_budgets_solved_by_hand(values, inputs, budget_g):
     proposal = propose(report(**values), baseline_g=2, **inputs)
-    assert proposal.confirm("budget").settings.budget_g == pytest.approx(budget_g)
+    assert proposal.confirm("budget").settings.ceiling_g == pytest.approx(budget_g)
     assert f" {budget_g:g} g a request" in " ".join(proposal.notes)
+
+
+@pytest.mark.parametrize(
+    ("values", "inputs", "budget_kg"),
+    [
+        (TARGET, {}, 70),
+        (TARGET, {"growth": 2}, 70),
+        (TARGET | {"pue": 1.25}, {}, 87.5),
+        (INTENSITY, {"growth": 1.2}, 84),
+        (INTENSITY, {"growth": 2}, 100),
+    ],
+)
+def test_kilograms_give_a_ceiling_beside_the_target(values, inputs, budget_kg):
+    base = GarSettings(keep=0.9, ceiling_g=3)
+    proposal = propose(report(**values), base, year=2026, baseline_kg=100, **inputs)
+    settings = proposal.select(change.name for change in proposal.changes).settings
+    assert (settings.policy, settings.keep, settings.period, settings.ceiling_g) == (
+        "price",
+        0.9,
+        "month",
+        None,
+    )
+    assert settings.budget_kg == pytest.approx(budget_kg)
+    assert f" {budget_kg:g} kg a month" in " ".join(proposal.notes)
+
+
+def test_an_earlier_pledges_budget_is_pointed_out():
+    base = GarSettings(policy="budget", budget_g=1.4)
+    assert "spends up to" in " ".join(propose(report(**TARGET), base, year=2026, baseline_kg=9).notes)
 
 
 @given(
@@ -62,15 +91,15 @@ def test_risk_classes_decide_what_is_applied():
     proposal = propose(findings, year=2026, baseline_g=2)
     assert proposal.settings == GarSettings(pue=1.25, disclosures={"company": "Acme"})
     confirmed = proposal.confirm("budget", "scope3_tco2e").settings
-    assert (confirmed.policy, confirmed.budget_g) == ("budget", 1.75)
+    assert (confirmed.policy, confirmed.budget_g, confirmed.ceiling_g) == ("price", None, 1.75)
     assert confirmed.disclosures == {"company": "Acme", "scope3_tco2e": 9, **TARGET}
-    assert proposal.settings.budget_g is None
+    assert proposal.settings.ceiling_g is None
 
 
 def test_the_budget_follows_the_tick_on_pue():
     proposal = propose(report(["pue"], pue=1.25, **TARGET), year=2026, baseline_g=2)
-    assert proposal.select(["budget_g"]).settings.budget_g == 1.4
-    assert proposal.select(["reduction_target_pct", "pue"]).settings.budget_g == 1.75
+    assert proposal.select(["budget_g"]).settings.ceiling_g == 1.4
+    assert proposal.select(["reduction_target_pct", "pue"]).settings.ceiling_g == 1.75
     assert proposal.select([]).settings == GarSettings()
 
 
@@ -103,7 +132,16 @@ def test_no_budget_says_why(values, year, reason):
 
 
 @pytest.mark.parametrize(
-    "bad", [{"year": 27}, {"year": 2026.5}, {"baseline_g": 0}, {"growth": -1}, {"growth": "2"}]
+    "bad",
+    [
+        {"year": 27},
+        {"year": 2026.5},
+        {"baseline_g": 0},
+        {"growth": -1},
+        {"growth": "2"},
+        {"baseline_kg": -1},
+        {"period": "moon"},
+    ],
 )
 def test_bad_inputs_are_named(bad):
     with pytest.raises(GarError, match=f"^{next(iter(bad))} is"):

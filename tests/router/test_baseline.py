@@ -137,3 +137,13 @@ def test_a_today_that_cannot_be_bettered_is_kept():
     result = gar.compare(log_of("small", "large"), POOL, **PROMISE)
     assert result.recommendation.headline == "Keep what you run today: 50% small in DE, 50% large in DE"
     assert result.effect() == "Carbon and accuracy stay as they are." and "Keep what" in result.to_html()
+
+
+def test_a_gateway_s_log_gives_a_ceiling_its_volume(tmp_path):
+    times = pd.date_range("2025-06-02T03:00Z", periods=40, freq="6h")
+    rows = pd.DataFrame({"model": "large", "prompt_tokens": 10, "completion_tokens": 10, "timestamp": times})
+    rows.to_csv(path := tmp_path / "dated.csv", index=False)
+    assert today_of(log_of(n=20), baseline=path, budget_kg=1, period="week")[2].volume == 28
+    assert today_of(log_of(n=20), baseline=path, budget_kg=1, volume=5)[2].volume == 5
+    _, notes, settings = today_of(log_of(n=20), baseline=traffic(tmp_path, large=30), budget_kg=1)
+    assert settings.volume == 30 and "has no times" in notes

@@ -224,7 +224,10 @@ async def test_a_report_gives_the_commands_document(client):
     raw = await client.post("/esg/extract", content=PDF, params=options | {"confirm": "budget"})
     assert form.json() == raw.json()
     assert (form.json()["findings"], form.json()["settings"]) == (expected["findings"], expected["settings"])
-    assert form.json()["settings"]["policy"] == "budget"
+    assert form.json()["settings"]["ceiling_g"] == expected["budget"]["budget_g"]
+    total = {"year": 2030, "baseline_kg": 80, "period": "week", "baseline_pue": 1.15, "confirm": "budget"}
+    settings = (await client.post("/esg/extract", content=PDF, params=total)).json()["settings"]
+    assert (settings["budget_kg"], settings["period"]) == (40, "week")
     assert "not a PDF" in (await client.post("/esg/extract", content=b"words")).json()["detail"]
 
 

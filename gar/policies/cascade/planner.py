@@ -108,21 +108,28 @@ class Planner:
         choices = self.choices
         calls = chains.prospects(best, held)
         values = choices.spread(calls.worth - calls.penalty)
-        if len(choices) > len(choices.first_of) or dispatcher.controllers or e.allowed is not None:
+        if len(choices) > len(choices.first_of) or dispatcher.limited or e.allowed is not None:
             values = values - self._by_region(chains, e, dispatcher)
         least = held if e.doubt is None else np.where((e.doubt > 0) & (held > 0), np.inf, held)
         go_on = np.maximum.reduce(values, axis=1) > least
+        if dispatcher.ceiling is not None and np.count_nonzero(go_on):
+            at = go_on.nonzero()[0], values[go_on].argmax(axis=1)
+            margin = np.where(held[go_on] > 0, values[at] - least[go_on], np.inf)  # no cut answer is left
+            go_on[at[0]] = made = dispatcher.ceiling.affords(margin, e.carbon_g[at], self.policy.cost(e)[at])
+            e.pressed[at[0][~made]] = True
         if not np.count_nonzero(go_on):
             return Next(best, go_on)
         rows, choice = go_on.nonzero()[0], values[go_on].argmax(axis=1)
         violated = values[rows, choice] < -LATE / 2
-        if dispatcher.controllers:
+        if dispatcher.limited:
             further = e[rows].replace(allowed=values[rows] > least[rows, None], follows=True)
             regions = further.allowed & (choices.model == choices.model[choice, None])
             cost = self.policy.cost(further)
             gain = np.where(regions, values[rows] + self.policy.price * cost, -np.inf)
             offer = Offer(gain, cost, further.allowed, violated)
             choice, violated, _ = dispatcher.place(offer, further)
+        elif dispatcher.ceiling is not None:
+            dispatcher.ceiling.settle(0, float(e.carbon_g[rows, choice].sum()))
         return Next(best, go_on, choice, calls.cap[rows, choices.model[choice]], violated)
 
     def _by_region(self, chains: Chains, e: Estimates, dispatcher: Dispatcher) -> np.ndarray:
@@ -134,6 +141,6 @@ class Planner:
             loss = loss + LATE * (wait > chains.left * policy.latency_ms)
         for controller in dispatcher.controllers:
             loss = loss + LATE * controller.closed(e)
-        cost = policy.cost(e) + (0 if dispatcher.controllers else shadow_prices_of(policy, self.choices))
+        cost = policy.cost(e) + (0 if dispatcher.limited else shadow_prices_of(policy, self.choices))
         cost = policy.price * cost
         return loss + cost - self.choices.over_regions(np.minimum, np.where(loss > 0, cost.max(), cost))
