@@ -1,6 +1,7 @@
 """A model's reply, read as the log's answers were."""
 
 from collections.abc import Mapping
+from math import inf
 from typing import Any
 
 from gar.data.replies import confidence_of, text_of
@@ -22,6 +23,30 @@ def answer_in(response: Mapping[str, Any]) -> dict[str, Any]:
     reason = next((one for one in reasons if isinstance(one, str)), None)
     confidence = if_known(confidence_of(response))
     return {"text": text_of(response), "confidence": confidence, "cut": cut_by(reason)}
+
+
+def usage_in(usage: Mapping[str, Any], cost_usd: Any = None) -> dict[str, Any]:
+    """The `input_tokens`, `output_tokens` and `cost_usd` of a chat completion. A 0 becomes None: not known.
+
+    Some servers leave reasoning out of completion_tokens, so that only the total has it. A gateway's
+    `cost_usd` is of the tokens that were stated, so it is then too low, and is dropped.
+
+    >>> usage_in({"prompt_tokens": 10, "completion_tokens": 20, "total_tokens": 930}, 0.5)
+    {'input_tokens': 10, 'output_tokens': 920, 'cost_usd': None}
+    """
+    counts = (usage.get(f"{part}_tokens") for part in ("completion", "prompt", "total"))
+    stated, read, total = (round(positive(count)) for count in counts)
+    written = max(stated, total - read) if read else stated
+    cost_usd = positive(cost_usd) if 0 < stated == written else None
+    return {"input_tokens": read or None, "output_tokens": written or None, "cost_usd": cost_usd or None}
+
+
+def positive(value: Any) -> float:
+    """A server's number, or its text. Anything but a positive number is 0."""
+    try:
+        return float(value) if 0 < float(value) < inf else 0.0
+    except (TypeError, ValueError, OverflowError):
+        return 0.0
 
 
 def cut_by(finish_reason: str | None) -> bool | None:

@@ -13,8 +13,8 @@ import pandas as pd
 import pytest
 from collect_support import POOL_FILE, chat, gateway, most_repeats, number_in, refusal, traffic
 from llm_server import LLMServer
+from proxy_support import OFFLINE, PYTHON
 from serving_support import process
-from test_gateway_litellm import OFFLINE, PYTHON
 
 pytestmark = pytest.mark.full
 GAR = [sys.executable, "-m", "gar"]

@@ -130,9 +130,7 @@ def test_langfuse_counts_generations_only(tmp_path, usage):
     assert rows(log, "model, input_tokens, output_tokens, cost_usd, labels.g0") == [
         ("o3", 100, 50, 0.25, "ada")
     ]
-    assert [(r.messages, r.response, r.params) for r in log.sample(2)] == [
-        (CHAT, "Hello", {"temperature": 0})
-    ]
+    assert [(r.messages, r.params) for r in log.sample(2)] == [(CHAT, {"temperature": 0})]
 
 
 def test_each_token_is_counted_once_and_a_blank_is_not_zero():
@@ -142,6 +140,7 @@ def test_each_token_is_counted_once_and_a_blank_is_not_zero():
         (10, 105, 115, 100, None): (10, 105),  # within the output
         (10, 5, None, 100, None): (10, 105),  # beside it
         (10, 5, 95, None, 80): (90, 5),  # cached input beside the input
+        (10, 5, None, None, 80): (90, 5),  # the same with no total, as Anthropic writes it
         (90, 5, 95, None, 80): (90, 5),  # within it
         (10, None, 30, None, None): (10, 20),
         (10, None, None, None, None): (10, None),
@@ -208,6 +207,70 @@ def test_a_sample_is_even_and_a_larger_one_starts_with_the_smaller(tmp_path):
     assert sum(one.input_tokens for one in many) / 3000 == pytest.approx(n / 2, rel=0.04)
 
 
+def test_an_id_is_a_repeat_only_with_the_same_tokens_and_printed_metadata_is_read():
+    table = pd.DataFrame({"prompt_tokens": [1, 2, 1, None], "completion_tokens": [3, 4, 3, None]})
+    log = read_traffic(table.assign(id=1, model="m", metadata=str({"team": "Bob's", "a": None})), by=["team"])
+    assert rows(log, "input_tokens, labels.g0") == [(1, "Bob's"), (2, "Bob's")]
+
+
+def test_every_apis_request_is_sampled_as_the_same_chat_completion():
+    schema, url = {"type": "object"}, "data:image/png;base64,AA"
+    call = {"id": "c", "type": "function", "function": {"name": "add", "arguments": '{"a": 1}'}}
+    parts = [{"type": "text", "text": "Hi"}, {"type": "image_url", "image_url": {"url": url}}]
+    chat = [
+        CHAT[0],
+        {"role": "user", "content": parts},
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "c", "content": "2"},
+    ]
+    params = {
+        "tools": [{"type": "function", "function": {"name": "add", "parameters": schema}}],
+        "tool_choice": {"type": "function", "function": {"name": "add"}},
+        "max_tokens": 9,
+    }
+    image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AA"}}
+    use = {"type": "tool_use", "id": "c", "name": "add", "input": {"a": 1}}
+    anthropic = {
+        "system": [{"type": "text", "text": "Be brief.", "cache_control": {"type": "ephemeral"}}],
+        "messages": [
+            {"role": "user", "content": [parts[0], image]},
+            {"role": "assistant", "content": [{"type": "thinking", "thinking": "Hm"}, use]},
+            {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "c", "content": "2"}]},
+        ],
+        "tools": [{"name": "add", "input_schema": schema}],
+        "tool_choice": {"type": "tool", "name": "add"},
+        "max_tokens": 9,
+    }
+    asked = [{"type": "input_text", "text": "Hi"}, {"type": "input_image", "image_url": url}]
+    responses = {
+        "instructions": "Be brief.",
+        "input": [
+            {"type": "message", "role": "user", "content": asked},
+            {"type": "reasoning", "summary": []},
+            {"type": "function_call", "call_id": "c", **call["function"]},
+            {"type": "function_call_output", "call_id": "c", "output": "2"},
+        ],
+        "tools": [{"type": "function", "name": "add", "parameters": schema}],
+        "tool_choice": {"type": "function", "name": "add"},
+        "max_output_tokens": 9,
+    }
+    unsendable = [
+        responses | {"previous_response_id": "resp_1"},
+        responses | {"tools": [{"type": "web_search"}]},
+        {"messages": [{"role": "user", "content": [{"type": "document", "source": {}}]}]},
+    ]
+    records = [{"request_body": one} for one in (anthropic, responses, *unsendable)]
+    records += [{"messages": chat, "params": params}, {"messages": chat[1:], "system_prompt": "Be brief."}]
+    records[-1] |= {
+        "tools": params["tools"],
+        "max_tokens": 9,
+        "params": {"tool_choice": params["tool_choice"]},
+    }
+    log = read_traffic(flat(records).assign(model="m", prompt_tokens=1))
+    assert [(one.messages, one.params) for one in log.sample(9)] == [(chat, params)] * 4
+    assert log.passed_over.total() == 3
+
+
 def test_a_gateways_name_finds_its_entry():
     own = {"gpt-4o": {}, "gpt-4o-mini": {}, "ours": {"like": "Qwen/Qwen3-8B"}}
     pool = gar.ModelPool(gar.ModelMetadata(name, 8, ("DE",), 0.1, **more) for name, more in own.items())
@@ -228,7 +291,5 @@ def test_what_the_real_litellm_logs(tmp_path):
             ("cached", 500, "support", "ada"),
             ("failed", None, "support", "ada"),
         ]
-        assert {(one.messages[0]["content"], one.response) for one in log.sample(9)} == {
-            ("What is 2 + 2?", "up"),
-            ("Where is my order?", "up"),
-        }
+        asked = {one.messages[0]["content"] for one in log.sample(9)}
+        assert asked == {"What is 2 + 2?", "Where is my order?"}

@@ -328,6 +328,27 @@ def test_a_repeated_request_is_paid_for_once_and_odd_text_stays_text(run, server
     assert len(server.bodies) == 4 and list(log.response[:, 0]) == ["=1+1 ?"] * 6
 
 
+def test_a_request_goes_nowhere_that_its_own_limits_rule_out(run, server):
+    limits = [
+        {},
+        {"allowed_regions": "DE|FR", "allowed_models": ["Small", "large"]},
+        {"allowed_regions": "FR"},
+        {"metadata": {"requester_metadata": {"allowed_models": ["small"]}}},
+        {"metadata": str({"note": 'it\'s "odd"', "allowed_regions": "FR"})},
+        {"proxy_server_request": {"litellm_metadata": {"allowed_regions": []}}},
+    ]
+    source = read_traffic(traffic(6).join(pd.DataFrame(limits)))
+    server.script = lambda body: completion("1")
+    for options, reached in [
+        ({}, {0}),  # where that judge runs is not known
+        ({"judge": "large", "pool": POOL.placed("DE", "PL")}, {0}),
+        ({"judge": "large"}, {0, 1}),
+    ]:
+        run(source, **options)
+        assert set(map(number_in, server.bodies)) == reached
+    assert "allowed_models rule out small (in DE): 3" in str(run.said)
+
+
 @full
 def test_redacted_traffic_is_named(run):
     with pytest.raises(gar.GarError, match="redacted"):
@@ -422,6 +443,11 @@ def test_references_are_matched():
         ("After much thought, the answer is 42 apples. We checked 3 times.", "#### 42"),
         ("The answer is (B).", "b"),
         ("Yes, it is.", "yes"),
+        ("It is Paris, not Lyon.", "Paris"),
+        ("Not Lyon but Paris, which is not far.", "Paris"),
+        ("It comes to 42, not 41.", "42"),
+        ("The answer is:\n\n**42** apples\n3 checks agree", "42"),
+        ("The jury found him not guilty.", "Not guilty"),
         ("The capital of France has long been **Paris**, on the Seine.", "Paris"),
     ]
     wrong = [
@@ -432,4 +458,8 @@ def test_references_are_matched():
         ("Parisian", "Paris"),
     ]
     wrong += [("Paris is large and Lyon is not, but the answer is Lyon.", "Paris"), ("", "0"), ("3/42", "42")]
+    denied = ["not Paris", "It isn't Paris.", "Paris is not it.", "Lyon rather than Paris", "Lyon or Paris"]
+    wrong += [(answer, "Paris") for answer in (*denied, "I don't think it is **Paris**.", "Is it Paris? No.")]
+    wrong += [(answer, "42") for answer in ("The answer is not 42", "41, not 42", "The answer is 42 or 43")]
+    wrong += [("Not guilty.", "guilty"), ("It is non-toxic.", "toxic")]
     assert [pair for pair in right + wrong if matches(*pair)] == right

@@ -57,6 +57,22 @@ def test_each_kind_of_request_by_hand():
     assert "mystery: 1 request, with 10,000 input" in repr(found) and "14.3% of all" in repr(found)
 
 
+def test_measured_energy_replaces_the_models_and_counts_an_unknown_model():
+    traffic = log(
+        {"team": "measured", "energy_j": 36_000},
+        {"team": "unknown", "model": "mystery", "energy_kwh": 0.02},
+        {"team": "failed", "energy_wh": 2, "status": "failure", "completion_tokens": 0},
+        {"team": "cached", "energy_wh": 5, "cache_hit": True},
+        {"team": "zero", "energy_wh": 0},
+    )
+    found = gar.footprint(traffic, POOL, "team", region="DE")
+    kwh = {"measured": 0.015, "unknown": 0.03, "failed": 0.003, "cached": 0, "zero": 0.0045}
+    table = found.table[["team", "energy_kwh", "carbon_kg"]]
+    assert figures(table) == {team: [energy, energy * 0.334] for team, energy in kwh.items()}
+    assert found.report["high_kg"] == pytest.approx(1.5 * found.report["total_kg"])
+    assert "measured the energy of 60.0%" in repr(found) and "Unknown model" not in repr(found)
+
+
 @pytest.mark.full
 def test_a_request_has_one_figure_in_the_router_the_ledger_and_a_log(tmp_path):
     router = gar.load(ROOT / "tests" / "fixtures" / "router-v2-price.gar")

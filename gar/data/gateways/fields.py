@@ -3,6 +3,7 @@
 from typing import Any
 
 from gar.data.gateways.parts import Part, pointer
+from gar.data.queries import MAX_TOKENS
 from gar.data.readers.fields import NAMES
 from gar.data.tables import squashed
 
@@ -44,13 +45,18 @@ FIELDS = {
     "cache_write_tokens": _used(*NAMES["cache_write_tokens"]),
     "usage_details": ("usage_details",),
     "cost_usd": ("spend", "spend_usd", "cost_details.total", *NAMES["cost_usd"], "calculated_total_cost"),
+    "energy": NAMES["energy_wh"],
     "body": ("proxy_server_request", "request_body"),
     "prompt": ("messages", *NAMES["prompt"]),
     "params": ("model_parameters", "params"),
-    "response": (*NAMES["response"], *NAMES["response_text"]),
+    "metadata": ("metadata",),
+    "system": ("system_prompt",),
+    "tools": ("tools",),
+    "max_tokens": MAX_TOKENS,
     "reference": ("reference", "expected_output", "expected", "ground_truth", "reference_answer"),
     "dataset": (*_tagged("dataset", "gar_dataset"), *NAMES["dataset"]),
-    "session_id": (*_tagged("session_id"), "conversation_id"),
+    "allowed_regions": _tagged("allowed_regions"),
+    "allowed_models": _tagged("allowed_models"),
 }  # fmt: skip
 # What a name in --by stands for, after a column of that very name.
 GROUPS = {
@@ -75,8 +81,8 @@ MACROS = r"""
 CREATE MACRO filled(x) AS
     CASE WHEN x LIKE ' %' OR x LIKE '% ' THEN nullif(trim(x), '') WHEN x <> '' THEN x END;
 CREATE MACRO as_json(x) AS CASE WHEN starts_with(x, '{''') OR starts_with(x, '[''')
-    THEN replace(replace(replace(replace(x, '''', '"'), ': None', ': null'), ': True', ': true'),
-        ': False', ': false')
+    THEN replace(replace(replace(regexp_replace(x, '"([^"]*)"|''([^'']*)''', '"\1\2"', 'g'),
+        ': None', ': null'), ': True', ': true'), ': False', ': false')
     WHEN starts_with(x, '"') THEN try(x ->> '$') WHEN starts_with(x, '{') OR starts_with(x, '[') THEN x END;
 CREATE MACRO listed(x) AS if(starts_with(x, '['),
     nullif(coalesce(array_to_string(list_sort(try(as_json(x) ->> '$[*]')::VARCHAR[]), ', '), x), ''), x);

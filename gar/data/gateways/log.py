@@ -3,9 +3,8 @@
 import weakref
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice
 from shutil import rmtree
 from tempfile import mkdtemp
 from typing import Any
@@ -17,8 +16,9 @@ from gar._utils import GarError, suggest
 from gar.data.columns import Column, time_zone
 from gar.data.gateways import fields, spellings, staging
 from gar.data.gateways.fields import HEADER, Selection
+from gar.data.gateways.forms import NoChat
 from gar.data.gateways.parts import Part, parts_of, unreadable
-from gar.data.gateways.requests import Request, request_of
+from gar.data.gateways.requests import LIMITS, Request, request_of
 from gar.data.tables import TableSource
 
 _ENGINE: dict[str, Any] = {
@@ -29,7 +29,10 @@ _ENGINE: dict[str, Any] = {
     "memory_limit": "1GB",
     "threads": 2,  # each needs buffers of its own, within that memory
 }
-_OF_A_REQUEST = ("id", "body", "prompt", "params", "response", "reference", "dataset", "session_id")
+_OF_A_REQUEST = (
+    "id", "body", "prompt", "system", "tools", "max_tokens", "params", "metadata", "reference", "dataset",
+)  # fmt: skip
+MAX_DRAWS = 10  # for one sample. Each reads the whole log.
 
 
 def read_traffic(
@@ -81,34 +84,52 @@ class GatewayLog:
         first, last = self._db.execute("SELECT min(time), max(time) FROM requests").fetchall()[0]
         return None if first is None else (first, last)
 
-    def sample(self, n: int, seed: int = 0) -> list[Request]:
-        """Up to n served requests that have a whole prompt, evenly drawn. A larger n starts with the same."""
+    def sample(
+        self, n: int, seed: int = 0, objection: Callable[[Request], str | None] = lambda _: None
+    ) -> list[Request]:
+        """Up to n served requests that have a whole prompt, evenly drawn. A larger n starts with the same.
+
+        `objection` gives any reason to pass one over, and `passed_over` then counts the reasons.
+        """
         assert self.ordered, "Only an ordered log can be sampled."
-        found: list[Request] = []
-        after, ids = "", Counter[str]()
-        while len(found) < n and (rows := self._drawn(max(2 * n, 2000), seed, after)):
-            found += islice(filter(None, map(request_of, rows)), n - len(found))
-            after = rows[-1]["draw"]
-            if len(rows) < max(2 * n, 2000):
+        found: dict[str, Request] = {}
+        self.passed_over = Counter[str]()
+        for row in self._draws(max(2 * n, 2000), seed):
+            try:
+                why = objection(request := request_of(row))
+            except (NoChat, RecursionError):
+                why = "they have no form as a chat completion"
+            if why:
+                self.passed_over[why] += 1
+                continue
+            name = f"{request.id}#{len(found)}" if request.id in found else request.id
+            found[name] = request._replace(id=name)
+            if len(found) >= n:
                 break
-        for at, request in enumerate(found):
-            ids[request.id] += 1
-            found[at] = request._replace(id=f"{request.id}#{at}") if ids[request.id] > 1 else request
-        return found
+        return list(found.values())
+
+    def _draws(self, count: int, seed: int) -> Iterator[dict[str, Any]]:
+        after = ""
+        for _ in range(MAX_DRAWS):
+            yield from (rows := self._drawn(count, seed, after))
+            if len(rows) < count:
+                return
+            after = rows[-1]["draw"]
 
     def _drawn(self, count: int, seed: int, after: str) -> list[dict[str, Any]]:
         """The next rows with some prompt, in the seed's order."""
         rows: list[dict[str, Any]] = []
         for part, start in zip(self._parts, self._starts, strict=False):
             select = Selection(part)
-            sql, params = select.query({name: select.field(name) for name in _OF_A_REQUEST})
+            limits = {name: f"[{', '.join(select.cells(fields.FIELDS[name]))}]" for name in LIMITS}
+            sql, params = select.query({name: select.field(name) for name in _OF_A_REQUEST} | limits)
             sql = f"""SELECT texts.* REPLACE (coalesce(id, 'row-' || (row + 1)) AS id),
                     time, model, input_tokens, output_tokens, draw
                 FROM (SELECT *, {start} - 1 + row_number() OVER () AS place FROM ({sql})) AS texts
                 JOIN (SELECT *, md5($seed || ' ' || row) AS draw FROM requests
                     WHERE outcome = 'served' AND NOT embeds AND draw > $after) ON place = row
                 WHERE coalesce(nullif(prompt, '{{}}'), nullif(body, '{{}}')) IS NOT NULL
-                    AND NOT contains(concat(prompt, body), 'redacted-by-litellm')
+                    AND NOT regexp_matches(concat(prompt, body), 'redacted-by-litellm|litellm_truncated')
                 ORDER BY draw LIMIT {count}"""
             with self._reading(part.source):
                 drawn = self._db.execute(sql, params | {"seed": str(seed), "after": after})

@@ -8,14 +8,14 @@ from typing import Any
 import pandas as pd
 
 from gar.data.columns import Column
-from gar.data.readers.fields import values
+from gar.data.readers.fields import amounts, values
 from gar.data.tables import check_limit
 
 COUNTS = (
     "requests", "input_tokens", "output_tokens", "total_tokens", "reasoning_tokens", "cache_read_tokens",
     "cache_write_tokens",
 )  # fmt: skip
-PARSED = ("time", "cost_usd", *COUNTS)
+PARSED = ("time", "cost_usd", "energy", *COUNTS)
 MAX_SPELLINGS = 1_000_000
 
 _CLOCK = r"(\d:)(\d\d)(?::(\d\d(?:\.\d+)?))?"
@@ -54,8 +54,11 @@ def read_the_rest(db: Any, blank: Column, row_of: Callable[[int], str], timezone
         check_limit(blank.source, len(found), MAX_SPELLINGS, f"unusual spellings of {name}")
         rows = found["row"].map(row_of) if found["row"].is_unique else None
         column = replace(blank, label=name, cells=pd.Series(found["cell"].to_numpy(), rows, "str"))
-        field = "input_tokens" if name in COUNTS else name
-        found["value"] = column.times(timezone) if name == "time" else values(column, field)
+        if name == "time":
+            found["value"] = column.times(timezone)
+        else:
+            field = "input_tokens" if name in COUNTS else name
+            found["value"] = amounts(column, "") if name == "energy" else values(column, field)
         column.check(found["value"] > 1e15, "That is too large to be true. Correct it.")
         db.register("found", found)
         db.execute(

@@ -62,16 +62,10 @@ def collect(
     with closing(Endpoint(base_url, timeout_s)) as endpoint, Store(out) as store:
         store.check_log()
         traffic = traffic if isinstance(traffic, GatewayLog) else read_traffic(traffic)
-        if not (requests := traffic.sample(sample, seed)):
-            raise GarError(
-                f"{traffic.source} has no whole prompts: they are missing, redacted or cut short. Add a "
-                "column messages or prompt. In LiteLLM, set store_prompts_in_spend_logs, or use a callback."
-            )
-        plan = Plan(requests, pool, names or {}, judge and judge.strip())
-        _reopen(plan, store, retry_failed, retry_lost)
-        fewer = ", all that have a whole prompt" * (len(requests) < sample)
-        for note in (*traffic.notes, f"Sampled {len(requests):,} requests{fewer}.", *plan.notes()):
+        plan = Plan(pool, names or {}, judge and judge.strip())
+        for note in plan.draw(traffic, sample, seed):
             say(note)
+        _reopen(plan, store, retry_failed, retry_lost)
         if (likely := plan.likely(store.outcomes)).sums:
             say(f"To be sent to {endpoint}. The likely cost, with carbon modelled:\n{likely}")
             if not (yes or _agreed(say)):

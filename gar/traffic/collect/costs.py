@@ -1,14 +1,15 @@
 """What a run is likely to cost, and what it has."""
 
-from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 from math import isnan, nan
 
+import numpy as np
+
 from gar._utils import GarError, columns, figures
-from gar.data import CHARACTERS_PER_TOKEN, ModelPool, place_of
-from gar.data.pool import JOULES_PER_WH
+from gar.data import CHARACTERS_PER_TOKEN, ModelMetadata, ModelPool, Queries
 from gar.grid import FixedGrid
+from gar.policies.choices import Choices
 from gar.traffic.collect.calls import Call, Outcome
 from gar.traffic.requests import query_of
 
@@ -20,33 +21,35 @@ MARGIN, SPARE_USD, SPARE_TOKENS = 2, 0.5, 1_000_000
 class _Sum:
     """Of one model's calls. NaN is not known."""
 
+    model: ModelMetadata | None
+    pool: ModelPool
     calls: int = 0
     input_tokens: float = 0.0
     output_tokens: float = 0.0
     usd: float = 0.0
-    carbon_g: float = 0.0
+
+    @property
+    def carbon_g(self) -> float:
+        if self.model:
+            with suppress(GarError):  # a region with no known intensity
+                place = Choices(self.pool.uncapped().placed(self.model.region), FixedGrid(), 1.0)
+                read, written = np.array([[self.input_tokens], [self.output_tokens]]) / self.calls
+                wh = ModelPool([self.model]).energy_wh(Queries(1, input_tokens=read), written[:, None])
+                return self.calls * wh.item() * place.grams_per_wh(None)[0, 0]
+        return nan
 
 
 class Bill:
     def __init__(self, pool: ModelPool) -> None:
-        self._pool, self._grid = pool, FixedGrid()
-        self._pues = {place_of(region.name): region.pue for region in pool.regions}
-        self.sums: dict[str, _Sum] = defaultdict(_Sum)
+        self._pool, self.sums = pool, dict[str, _Sum]()
 
     def count(self, call: Call, read: float, written: float, billed_usd: float | None = None) -> None:
-        model, total, carbon_g = call.model, self.sums[call.name], nan
-        usd = billed_usd or (model.cost_usd(read, written) if model else None)
-        if model:
-            joules = model.joules_per_token * written + model.joules_per_input_token * read
-            kwh = (joules + model.joules_per_request) / JOULES_PER_WH / 1000
-            with suppress(GarError):  # a region with no known intensity
-                pue = self._pues.get(place_of(model.region)) or self._pool.pue
-                carbon_g = kwh * pue * self._grid.mean((model.region,)).item()
+        total = self.sums.setdefault(call.name, _Sum(call.model, self._pool))
+        usd = billed_usd or (call.model.cost_usd(read, written) if call.model else None)
         total.calls += 1
         total.input_tokens += read
         total.output_tokens += written
         total.usd += nan if usd is None else usd
-        total.carbon_g += carbon_g
 
     def total(self, field: str, names: list[str] | None = None) -> float:
         """Of the models for which it is known."""

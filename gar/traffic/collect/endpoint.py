@@ -5,14 +5,13 @@ import os
 import re
 import time
 from collections.abc import Mapping
-from math import inf
 from typing import Any
 
 import httpx
 
 from gar._utils import GarError
 from gar.grid.providers import retry_after_s
-from gar.traffic.answers import answer_in
+from gar.traffic.answers import answer_in, positive, usage_in
 from gar.traffic.collect.calls import Outcome
 
 KEYS = ("GAR_API_KEY", "OPENAI_API_KEY")
@@ -93,7 +92,7 @@ class Endpoint:
         cached = "x-litellm-cache-key" in headers or any(
             "cache" in name and re.search(r"\bhit\b", value, re.I) for name, value in headers.items()
         )
-        fell_back = _amount(headers.get("x-litellm-attempted-fallbacks"))
+        fell_back = positive(headers.get("x-litellm-attempted-fallbacks"))
         if (cached or fell_back) and self._is_litellm and not told:
             return self.ask(body)
         if fell_back:
@@ -103,20 +102,14 @@ class Endpoint:
         answer = Outcome("ok", **answer_in(whole), tool_calls=_spelt(called) if called else "")
         if cached:
             return answer._replace(cached=True, billed=False)
-        return answer._replace(latency_ms=round(latency_ms, 1), **_used(_part(whole, "usage"), headers))
+        used = usage_in(usage := _part(whole, "usage"), headers.get("x-litellm-response-cost"))
+        used["cost_usd"] = positive(usage.get("cost")) or used["cost_usd"]
+        return answer._replace(latency_ms=round(latency_ms, 1), **used)
 
     def _told(self, cause: object) -> str:
         """On one line, and without the key, which some servers repeat in their errors."""
         text = str(cause).replace(self._key, "[key]") if self._key else str(cause)
         return " ".join(text[:400].split())
-
-
-def _used(usage: Mapping[str, Any], headers: httpx.Headers) -> dict[str, Any]:
-    stated, read, total = (_amount(usage.get(f"{part}_tokens")) for part in ("completion", "prompt", "total"))
-    # Some servers leave reasoning out of completion_tokens, and then out of their cost too.
-    tokens = max(stated, total - read) if read else stated
-    usd = _amount(usage.get("cost")) or _amount(headers.get("x-litellm-response-cost")) * (stated == tokens)
-    return {"input_tokens": read or None, "output_tokens": tokens or None, "cost_usd": usd or None}
 
 
 def _spelt(called: Any) -> str:
@@ -130,11 +123,3 @@ def _part(holder: Any, key: str | int) -> Mapping[str, Any]:
         return holder[key] if isinstance(holder[key], Mapping) else {}
     except (LookupError, TypeError):
         return {}
-
-
-def _amount(value: Any) -> float:
-    """0 unless it is a positive number."""
-    try:
-        return float(value) if 0 < float(value) < inf else 0.0
-    except (TypeError, ValueError, OverflowError):
-        return 0.0

@@ -1,9 +1,8 @@
 """What is to be asked: each sampled request on each entry of the pool, and then of the judge."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from math import isfinite
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -13,7 +12,7 @@ from gar._utils import GarError
 from gar.data import CHARACTERS_PER_TOKEN, ModelMetadata, ModelPool, Queries, Query
 from gar.data.abilities import FATAL, Obstacle
 from gar.data.efforts import effort_in, may_think, reasons
-from gar.data.gateways import Request, name_in
+from gar.data.gateways import GatewayLog, Request, name_in
 from gar.data.imputation import DEFAULT_TOKENS
 from gar.data.queries import MAX_TOKENS
 from gar.traffic.collect.calls import UNSENT, Call, Outcome
@@ -22,7 +21,6 @@ from gar.traffic.collect.scoring import INSTRUCTIONS, can_match, judge_messages,
 from gar.traffic.requests import query_of, room_in
 
 VERDICT_TOKENS, THINKING_TOKENS = 80, 1000  # guesses, until the model has answered
-_NUMBERS = (*MAX_TOKENS, "temperature", "top_p", "seed", "frequency_penalty", "presence_penalty")
 
 Outcomes = Mapping[str, Outcome]
 
@@ -37,23 +35,35 @@ class Job(NamedTuple):
 
 
 class Plan:
-    def __init__(
-        self, requests: Sequence[Request], pool: ModelPool, names: Mapping[str, str], judge: str | None
-    ) -> None:
+    def __init__(self, pool: ModelPool, names: Mapping[str, str], judge: str | None) -> None:
         self.pool, self.judge, self._names = pool, judge, {pool[key].name: to for key, to in names.items()}
-        if not judge and (bare := sum(not can_match(one.reference) for one in requests)):
-            raise GarError(
-                f"Nothing can score the answers: {bare:,} of the {len(requests):,} sampled requests have no "
-                "short reference. Name a model to grade them with --judge MODEL, or add a column reference."
-            )
-        sendable = (request._replace(params=dict(_sendable(request.params))) for request in requests)
-        self.jobs = [job for request in sendable for job in self._jobs(request)]
         sent_as = {to: name for name, to in self._names.items()}
         self.judge_in_pool = judge and (name_in(pool, judge) or sent_as.get(judge))
         self._judge = pool[self.judge_in_pool] if self.judge_in_pool else None
         if judge and not self._judge:
             with suppress(GarError):  # the bill then says that its figures are unknown
                 self._judge = ModelMetadata.look_up(judge, pool.largest.region)
+
+    def draw(self, traffic: GatewayLog, n: int, seed: int) -> list[str]:
+        """Sample the requests, which makes the `jobs`. It returns what to say of them."""
+        requests = traffic.sample(n, seed, self._objection)
+        passed = [f"Requests passed over since {why}: {k:,}." for why, k in traffic.passed_over.items()]
+        if not requests and passed:
+            fix = "Use a pool and a judge that they allow, or other traffic."
+            raise GarError(" ".join([f"{traffic.source} has no request that can be sent.", *passed, fix]))
+        if not requests:
+            raise GarError(
+                f"{traffic.source} has no whole prompts: they are missing, redacted or cut short. Add a "
+                "column messages or prompt. In LiteLLM, set store_prompts_in_spend_logs, or use a callback."
+            )
+        if not self.judge and (bare := sum(not can_match(one.reference) for one in requests)):
+            raise GarError(
+                f"Nothing can score the answers: {bare:,} of the {len(requests):,} sampled requests have no "
+                "short reference. Name a model to grade them with --judge MODEL, or add a column reference."
+            )
+        self.jobs = [job for request in requests for job in self._jobs(request)]
+        fewer = ", all that were found with a whole prompt" * (len(requests) < n)
+        return [*traffic.notes, f"Sampled {len(requests):,} requests{fewer}.", *passed, *self._notes()]
 
     def verdict_call(self, job: Job, answer: Outcome) -> Call | None:
         """None where no judge is needed: there is a reference to match, or nothing to grade."""
@@ -99,7 +109,19 @@ class Plan:
             bill.sums[judging.name] = bill.sums.pop(judging.name)
         return bill
 
-    def notes(self) -> Iterator[str]:
+    def _objection(self, request: Request) -> str | None:
+        """The endpoint picks the region, so a request must allow all of an entry's. The judge sees it too."""
+        readers = {model.name: model.regions for model in self.pool}
+        entries = (*readers, *self._names.values())
+        if self.judge and self.judge not in entries and not can_match(request.reference):
+            readers[self.judge] = ()
+        for name, regions in readers.items():
+            if not request.allows(name, regions):
+                where = f"in {', '.join(regions)}" if regions else "a judge that is not in the pool"
+                return f"their allowed_regions or allowed_models rule out {name} ({where})"
+        return None
+
+    def _notes(self) -> Iterator[str]:
         unsent = Counter((job.call.name, job.obstacle) for job in self.jobs if job.obstacle)
         for (name, obstacle), count in unsent.items():
             yield f"Requests that are not sent to {name} ({obstacle!s}), and count as failed: {count:,}."
@@ -124,20 +146,8 @@ class Plan:
         return Call(f"{self.judge} (judge)", self._judge, body, {"temperature": 0}, judges=True)
 
     def _body(self, model: ModelMetadata, messages: Any, logged: Mapping[str, Any]) -> dict[str, Any]:
-        """The logged effort was meant for today's model, so each entry runs at its own."""
         own = dict(model.params)
         own |= own.pop("extra_body", None) or {}  # as OpenAI's client sends it
-        replaced = ("reasoning_effort", *(MAX_TOKENS if room_in(own) else ()))
+        replaced = MAX_TOKENS if room_in(own) else ()
         params = {key: value for key, value in logged.items() if key not in replaced} | own
         return params | {"model": self._names.get(model.name, model.name), "messages": messages}
-
-
-def _sendable(logged: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    """Logs write numbers as text, no limit as "inf" or -1, and a schema as the name of its class."""
-    for key, value in logged.items():
-        if key in _NUMBERS:
-            with suppress(TypeError, ValueError, OverflowError):
-                if isfinite(number := float(value)) and (number > 0 or key not in MAX_TOKENS):
-                    yield key, int(number) if number.is_integer() else number
-        elif key != "response_format" or isinstance(value, Mapping):
-            yield key, value

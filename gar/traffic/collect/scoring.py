@@ -34,6 +34,18 @@ _LABELLED = re.compile(
 _NUMBER = re.compile(r"(?<![\d./^])-?(?:\d+(?:,\d{3})*(?:\.\d+)?|\.\d+)(?![\d/^])")  # no part of a fraction
 _OPENING = r"\W{0,3}(?:the (?:answer|response) is \**)?((?:in|not )?correct|pass|fail)\**(?:[.:]| [-–—] |$)"
 _ANSWER_IS = re.compile(r"""\banswer["'*]* ?(?:is\b|:|=)""", re.I)
+# What stands just before or after a mention, where the answer denies it or leaves it open.
+_DENIED_BEFORE = re.compile(
+    r"(?:\b(?:not|cannot|never|no longer|n?either|n?or|rather than|instead of|other than|unlike|except"
+    r"|whether|anything but)|n['’]t|≠|!=)(?: (?:an?|the|be|in|of|to|it|it['’]s|is|that|equal|exactly|actually"
+    r"""|really|think|believe|sure|if|city))*[ *_"'$(]*$""",
+    re.I,
+)
+_DENIED_AFTER = re.compile(
+    r"""[*_"'$)]*(?:\?| n?or\b| (?:is|are|was|were|would|could|can)(?: be)?"""
+    r"(?:n['’]t| ?not\b(?! only| just)| never| no longer| wrong| incorrect))",
+    re.I,
+)
 
 
 def without_thinking(text: str) -> str:
@@ -48,22 +60,32 @@ def can_match(reference: str | None) -> bool:
 
 
 def matches(answer: str, reference: str) -> bool:
-    """Whether an answer gives the reference: as its final answer, its last number, or among its words.
+    """Whether an answer asserts the reference: as its final answer, its last number, or among its words.
 
-    >>> matches("17 + 25 = 42", "42.0"), matches("It is Paris.", "paris"), matches("The answer is 420", "42")
+    >>> matches("17 + 25 = 42", "42.0"), matches("It is Paris.", "paris"), matches("Not Paris.", "Paris")
     (True, True, False)
     """
-    given, truth = final_answer(answer), final_answer(reference.strip())
-    if given == truth:
+    if final_answer(answer) == (truth := final_answer(reference.strip())):
         return True
-    *before, stated = _ANSWER_IS.split(answer)
+    *before, stated = _ANSWER_IS.split(" ".join(answer.split()))
     if _NUMBER.fullmatch(truth):
-        numbers = _NUMBER.findall(given.rpartition("=")[2])[:1] if before else _NUMBER.findall(answer)[-1:]
+        sentence = re.split(r"\.\s|\n", _ANSWER_IS.split(answer)[-1].lstrip(": \n*"), maxsplit=1)[0]
+        numbers = _asserted(_NUMBER, re.split("(?<!!)=", sentence)[-1] if before else stated)
+        numbers = numbers[:1] if before else numbers[-1:]
         return [float(one.replace(",", "")) for one in numbers] == [float(truth.replace(",", ""))]
     if len(truth) == 1 or truth in ("yes", "no", "true", "false"):  # these turn up in any prose
-        return bool(re.match(rf"\W*{re.escape(truth)}\**[.,:!)]", stated, re.I))
+        return bool(re.match(rf"\W*{re.escape(truth)}\**[.,:!)](?! n?or\b)", stated, re.I))
     wanted = re.escape(" ".join(reference.split()).rstrip("."))
-    return bool(re.search(rf"(?<!\w){wanted}(?!\w)", " ".join(stated.split()), re.I))
+    return bool(_asserted(re.compile(rf"(?<!\w)(?<!non-){wanted}(?!\w)", re.I), stated))
+
+
+def _asserted(mention: re.Pattern[str], text: str) -> list[str]:
+    return [
+        found[0]
+        for found in mention.finditer(text)
+        if not _DENIED_BEFORE.search(text, max(found.start() - 60, 0), found.start())
+        if not _DENIED_AFTER.match(text, found.end())
+    ]
 
 
 def judge_messages(request: Mapping[str, Any], answer: str, reference: str | None) -> list[dict[str, Any]]:

@@ -64,6 +64,10 @@ def _rows(table: pd.DataFrame, total: pd.Series) -> Rows:
 
 def summary(result: Any) -> str:
     report, basis = result.report, "Energy and carbon are modelled from tokens, and not measured."
+    if result.measured > 0:
+        basis = (
+            f"The log measured the energy of {share(result.measured)} of the requests. All else is modelled."
+        )
     if pd.isna(report["total_kg"]):
         return basis
     return (

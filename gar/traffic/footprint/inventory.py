@@ -47,7 +47,7 @@ def inventory(usage: Usage, own: Sequence[str], hosted: Sequence[str]) -> pd.Dat
     names = dict(zip(cells["name"], cells["model"], strict=True))
     models = {name: usage.models.get(name) for name in names}
     has_host = cells["name"].isin([n for n, m in models.items() if m and "and host" in m.energy_source])
-    host = gpu["host_kw"] / GPU_KW
+    has_host, host = has_host & ~cells["measured"], gpu["host_kw"] / GPU_KW
     # An opening balance has carbon and no energy. It is given the mean intensity of the rest.
     whole = cells[["energy_kwh", "carbon_kg"]][cells["energy_kwh"] > 0].sum()
     kwh_a_kg = whole["energy_kwh"] / whole["carbon_kg"] if whole["carbon_kg"] else float("nan")
@@ -61,6 +61,11 @@ def inventory(usage: Usage, own: Sequence[str], hosted: Sequence[str]) -> pd.Dat
     )
     table["operational_kg"] = table["carbon_kg"] + table["host_kg"] + table["building_kg"]
     bases = pd.DataFrame([_basis(models[name]) for name in table.index], table.index)
+    # What the log measured is the user's own figure, whatever the model's other requests rest on.
+    measured = (cells["carbon_kg"] * cells["measured"]).groupby(cells["name"]).sum() / table["carbon_kg"]
+    for end, factor in (("low", YOURS.low), ("high", YOURS.high)):
+        bases[end] += measured.fillna(0) * (factor - bases[end])
+    bases["words"] = bases["words"].mask(measured > 1 - 1e-9, YOURS.words)
     spellings = {
         name: {name, model, str(getattr(models[name], "name", name))} for name, model in names.items()
     }

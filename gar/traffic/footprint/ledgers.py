@@ -15,7 +15,7 @@ from gar._utils import GarError, StrPath, suggest
 from gar.data import ModelPool
 from gar.data.tables import check_limit, plain, reading
 from gar.traffic.footprint.arms import compare_arms
-from gar.traffic.footprint.usage import GAPS, MAX_GROUPS, PERIODS, Usage, listed, model_for
+from gar.traffic.footprint.usage import GAPS, MAX_GROUPS, PERIODS, Usage, model_for, noted
 from gar.traffic.sql.connection import TIMEOUT_S, cause_of, engine_for, path_of, shown, url_of
 from gar.traffic.sql.tables import calls
 
@@ -58,7 +58,7 @@ def from_ledger(source: StrPath, pool: ModelPool | None, by: list[str], timezone
         groups = frame(_sums([key(plain(name)) for name in by]))
         months = frame(_sums([*map(key, ("month", "model", "status")), func.coalesce(calls.c.pue, 1.0)]))
         arms, arm_notes = compare_arms(frame)
-    months = months.assign(model=months["g1"], name=months["g1"], pue=months["g3"])
+    months = months.assign(model=months["g1"], name=months["g1"], pue=months["g3"], measured=False)
     found = {name: model_for(pool, name, name, "any") for name in months["name"].unique()}
     remarks = {
         "Still estimates, since no feedback came": months[months["g2"] == "estimated"],
@@ -67,17 +67,12 @@ def from_ledger(source: StrPath, pool: ModelPool | None, by: list[str], timezone
             months["no_carbon"] > 0
         ].assign(requests=months["no_carbon"]),
     }
-    notes = [
-        f"{say}: {listed(rows.groupby('model')['requests'].sum())}."
-        for say, rows in remarks.items()
-        if len(rows)
-    ]
     method = [
         "Energy, carbon and dollars are as the router booked them, from its pool, PUE and grid at the time.",
         "Energy is taken to be of the GPUs alone, unless --pool says that it includes the host.",
     ]
     models = {name: model for name, model in found.items() if model}
-    return Usage(where, groups, months, models, (first, last), method, notes, arms, arm_notes)
+    return Usage(where, groups, months, models, (first, last), method, noted(remarks), arms, arm_notes)
 
 
 def _sums(keys: list[Any]) -> Select[Any]:

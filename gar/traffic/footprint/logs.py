@@ -11,7 +11,7 @@ from gar.data.gateways import read_traffic
 from gar.data.tables import TableSource, check_limit, plain
 from gar.grid import FixedGrid, Grid
 from gar.policies.choices import Choices
-from gar.traffic.footprint.usage import GAPS, MAX_GROUPS, PERIODS, Usage, counted, listed, model_for
+from gar.traffic.footprint.usage import GAPS, MAX_GROUPS, PERIODS, Usage, counted, model_for, noted
 
 DEFAULT_REGION = "us-east-1"
 SLOT_S = 900  # every time zone's days start on a multiple of this
@@ -19,6 +19,7 @@ _DERIVED = {"model": "model", "region": "place", "month": "coalesce(month, label
 
 _DEPLOYMENTS = """
 SELECT model, provider, region, coalesce(sum(requests) FILTER (served), 0) AS served,
+    coalesce(sum(requests) FILTER (energy_wh > 0), 0) AS measured,
     sum(sum(input_tokens) FILTER (served)) OVER alike
         / sum(sum(requests) FILTER (served AND input_tokens >= 0)) OVER alike AS usual_input,
     sum(sum(output_tokens) FILTER (served)) OVER alike
@@ -28,11 +29,12 @@ FROM (SELECT *, outcome = 'served' AS served FROM requests) GROUP BY model, prov
 WINDOW alike AS (PARTITION BY model) ORDER BY ALL LIMIT 10001"""
 # Energy is linear in tokens. So sums of tokens, and the same weighted by intensity, give exact totals.
 _CELLS = """
-SELECT {keys}, deployment, outcome, sign(cost_usd) AS billed,
+SELECT {keys}, deployment, outcome, sign(cost_usd) AS billed, energy_wh IS NOT NULL AS measured,
     input_tokens IS NULL AS no_input, output_tokens IS NULL AS no_output,
     sum(requests) AS requests, sum(input_tokens) AS input_tokens, sum(output_tokens) AS output_tokens,
     sum(cost_usd) AS cost_usd, sum(grams * requests) AS grams,
-    sum(grams * input_tokens) AS grams_input, sum(grams * output_tokens) AS grams_output
+    sum(grams * input_tokens) AS grams_input, sum(grams * output_tokens) AS grams_output,
+    sum(energy_wh) AS energy_wh, sum(grams * energy_wh) AS measured_g
 FROM (SELECT *, coalesce(floor(time / {step}), -1) AS slot FROM requests)
     JOIN deployments USING (model, provider, region) JOIN slots USING (site, slot)
 GROUP BY ALL LIMIT {limit}"""
@@ -84,7 +86,7 @@ class Meter:
         """Where each deployment ran: by the log, or else the pool, or else the user's or default region."""
         found, pooled = self.deployments, self.pool.names if self.pool else ()
         homes = {name: model.region for name, model in self.models.items() if model.name in pooled}
-        metered = found["name"].isin(list(self.models)) & (found["served"] > 0)
+        metered = (found["name"].isin(list(self.models)) & (found["served"] > 0)) | (found["measured"] > 0)
         strange = [r for r in found["region"][metered].unique() if r and stated and not _knows(grid, r)]
         told = found["region"].mask(
             found["region"].isin(["", *strange]), found["name"].map(homes).astype("str")
@@ -124,7 +126,7 @@ class Meter:
         self.step = int(np.gcd.reduce(np.concatenate([[SLOT_S], *edges]).astype(int)))
         self.slots = slots = self.log.frame(
             f"""SELECT site, coalesce(floor(time / {self.step}), -1) AS slot,
-                bool_or(outcome = 'served') AS used
+                bool_or(outcome = 'served' OR energy_wh NOTNULL) AS used
             FROM requests JOIN deployments USING (model, provider, region) GROUP BY ALL ORDER BY ALL""",
             deployments=self._keys,
         )
@@ -162,12 +164,19 @@ class Meter:
         paid_for = (cells["outcome"] == "failed") & (cells["billed"] > 0)
         cells.loc[~served & ~paid_for, "cost_usd"] = 0.0
         cells.loc[~served, ["input_tokens", "output_tokens", "energy_kwh", "carbon_kg"]] = 0.0
+        measured = cells["measured"]
+        cells["energy_kwh"] = cells["energy_kwh"].mask(measured, cells["energy_wh"] * cells["pue"] / 1000)
+        cells["carbon_kg"] = cells["carbon_kg"].mask(measured, cells["measured_g"] / 1000)
         return cells.assign(**{gap: cells["requests"] * cells[name].isna() for name, gap in GAPS.items()})
 
     def _note(self, cells: pd.DataFrame) -> None:
         served = cells[cells["outcome"] == "served"]
         known = served["name"].isin(list(self.models))
-        sums = served[~known].groupby("model")[["requests", "input_tokens", "output_tokens"]].sum()
+        sums = (
+            served[~known & ~served["measured"]]
+            .groupby("model")[["requests", "input_tokens", "output_tokens"]]
+            .sum()
+        )
         for name, (requests, read, written) in sums.nlargest(20, "requests").iterrows():
             self.notes.append(
                 f"Unknown model {name or '(no name)'!s:.100}: {counted(requests)}, with {read:,.0f} input "
@@ -183,8 +192,11 @@ class Meter:
         blank, metered = served["no_input"] | served["no_output"], served["carbon_kg"].notna()
         remarks = {
             "Answered from the cache, with no tokens, energy or dollars": cells[cells["outcome"] == "cached"],
-            "Failed, with no tokens or energy": cells[cells["outcome"] == "failed"],
-            "Lacking a token count, so taken to be of the model's mean size": served[blank & metered],
+            "Failed, with no tokens or energy": cells[(cells["outcome"] == "failed") & ~cells["measured"]],
+            "With energy as the log measured it, times the PUE": cells[cells["measured"]],
+            "Lacking a token count, so taken to be of the model's mean size": served[
+                blank & metered & ~served["measured"]
+            ],
             "Not counted, since none of the model's requests has both token counts": served[known & ~metered],
             "Logged at $0, as gateways do when they know no price": served[
                 (served["billed"] == 0) & (served["cost_usd"] == 0)
@@ -196,9 +208,7 @@ class Meter:
                 requests=self.deployments["reasoned"]
             ).dropna(subset="requests"),
         }
-        for remark, rows in remarks.items():
-            if len(rows):
-                self.notes.append(f"{remark}: {listed(rows.groupby('model')['requests'].sum())}.")
+        self.notes += noted(remarks)
         if reused := self.deployments["reused"].sum():
             self.notes.append(
                 f"{reused:,.0f} input tokens met a provider's prompt cache. They count in full."

@@ -86,6 +86,7 @@ class Footprint:
         total = summed(usage.months.assign(all=""), ["all"]).iloc[0].rename(None)
         self.total, requests = total[FIGURES], total["requests"] or float("nan")
         self.left_out = {name: total[gap] / requests for name, gap in GAPS.items()}  # shares of requests
+        self.measured = usage.months["requests"][usage.months["measured"]].sum() / requests
         self.notes = [*usage.notes, *_gaps(usage.months, total)]
         parts = models[["carbon_kg", "host_kg", "building_kg", "operational_kg", "embodied_kg"]]
         whole = models["operational_kg"] + models["embodied_kg"].fillna(0)

@@ -17,8 +17,9 @@ MAX_GROUPS = 1_000_000
 class Usage:
     """Both tables have `FIGURES` and `GAPS`, and many rows for each group.
 
-    `groups` has a column g0, g1... for each name in `by`. `months` has the month as g0, and `model`, `pue`
-    and `name`: the model with its provider, which is the key of `models`. An unknown model has no entry.
+    `groups` has a column g0, g1... for each name in `by`. `months` has the month as g0, `model`, `pue`,
+    whether the energy was `measured`, and `name`: the model with its provider, which is the key of `models`.
+    An unknown model has no entry.
     """
 
     source: str
@@ -52,6 +53,12 @@ def summed(cells: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
 
 def counted(requests: float) -> str:
     return f"{requests:,.0f} request{'s' * int(requests != 1)}"
+
+
+def noted(remarks: dict[str, pd.DataFrame]) -> list[str]:
+    """Each remark that has rows, with their requests for each model."""
+    counts = {remark: rows.groupby("model")["requests"].sum() for remark, rows in remarks.items()}
+    return [f"{remark}: {listed(some)}." for remark, some in counts.items() if len(some)]
 
 
 def listed(counts: pd.Series, most: int = 10) -> str:
