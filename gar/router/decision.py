@@ -258,6 +258,11 @@ def new_id() -> str:
     return f"{time.time_ns() >> 24:010x}{token_hex(7)}"
 
 
+def time_of(call_id: str) -> float:
+    """When `new_id` made it, in seconds since 1970."""
+    return (int(call_id[:10], 16) << 24) / 1e9
+
+
 def if_known(figure: float) -> float | None:
     return None if isnan(figure) else figure
 

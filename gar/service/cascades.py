@@ -52,6 +52,10 @@ class OpenCascades:
             self._hold(held)
         return step, held.cap_name
 
+    def end(self, call_id: str) -> None:
+        if call_id in self._held:
+            self._drop(call_id)
+
     def _hold(self, held: _Held) -> None:
         assert held.chain.next is not None
         self._sweep()

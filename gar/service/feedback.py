@@ -8,6 +8,7 @@ from typing import Any
 
 from starlette.exceptions import HTTPException
 
+from gar.router.decision import time_of
 from gar.router.sessions import Pin
 from gar.service.bodies import FeedbackBody
 from gar.service.cascades import OpenCascades, outcome
@@ -16,14 +17,13 @@ from gar.traffic import AlreadyReported, Traffic, UnknownRequest
 from gar.traffic.sql.spool import Spool
 
 MAX_KEPT = 200_000
-CATCH_UP_S = 60.0  # after an outage, other replicas may take this long to save what they routed in it
-KEPT_S = 3600.0  # and one that was killed in it, this long to start again
+KEPT_S = 3600.0  # for another replica to save its call, or to be started again and forward it
 RETRY_S = 1.0
 PORTION = 500
 
 _ID = re.compile("[0-9a-f]{24}")
 _OF_USAGE = "id", "output_tokens", "input_tokens", "latency_ms", "cost_usd", "failed"
-_KEPT = "The ledger cannot be read just now, so this feedback is kept, and will count when it can."
+_KEPT = "That call cannot be found in the ledger just now. Its feedback is kept, and will count when it can."
 
 
 class Feedback:
@@ -39,7 +39,7 @@ class Feedback:
 
     async def take(self, traffic: Traffic, body: FeedbackBody) -> tuple[dict[str, Any], int]:
         """The reply and its status."""
-        judges = traffic.router.policy.judges
+        judges = any(release.router.policy.judges for release in traffic.releases)
         if judges or body.id not in traffic.ledger.latest:  # A cascade must not go on from a call twice.
             await traffic.synced(filter(_ID.fullmatch, (body.id, *(one.id for one in body.earlier))))
         if body.id in self._kept:
@@ -47,11 +47,14 @@ class Feedback:
         try:
             step, cap_name = self._book(traffic, body)
         except UnknownRequest:
-            if not (_ID.fullmatch(body.id) and _behind(traffic)):
+            if not _may_come(traffic, body.id):
                 raise
             return self._keep(traffic, body), 202
         await traffic.synced()
         if traffic.store is not None and traffic.store.was_outdone(body.id):
+            if step.next is not None:  # Nobody will be told to make it.
+                self._cascades.end(step.next.id)
+                traffic.cancel(step.next.id)
             raise AlreadyReported
         carbon_g, bill = step.usage
         dollars = {"cost_usd": bill.cost_usd, "saving_usd": bill.saving_usd}
@@ -92,9 +95,10 @@ class Feedback:
                 await traffic.synced(some)
                 for call_id, (body, since) in list(some.items()):
                     if call_id in traffic.ledger.latest:
+                        self._cascades.end(call_id)  # as its client was told
                         with suppress(ValueError):  # It has had its feedback.
                             self._book(traffic, FeedbackBody.model_validate_json(body))
-                    elif _behind(traffic) or time.time() < since + KEPT_S:
+                    elif traffic.store.problem or time.time() < since + KEPT_S:
                         del some[call_id]
                 await traffic.synced()
                 spool.remove((), some)
@@ -107,6 +111,9 @@ class Feedback:
         return self._spool
 
 
-def _behind(traffic: Traffic) -> bool:
-    store = traffic.store
-    return store is not None and (bool(store.problem) or time.monotonic() < store.failed_at + CATCH_UP_S)
+def _may_come(traffic: Traffic, call_id: str) -> bool:
+    """Whether a call that was not found may be in the ledger, or in the spool of a cut-off replica."""
+    if (store := traffic.store) is None or not _ID.fullmatch(call_id):
+        return False
+    recent = abs(time.time() - time_of(call_id)) < KEPT_S
+    return bool(store.problem) or (recent and (store.has_failed or not store.is_local))

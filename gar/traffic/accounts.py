@@ -80,7 +80,7 @@ class Account(NamedTuple):
     arm: str
     model: str | None
     region: str | None
-    carried: bool = False
+    carried: bool = False  # whether it is of an opening balance, which no controller is charged for
 
 
 class Entry(NamedTuple):
@@ -141,7 +141,7 @@ class Entry(NamedTuple):
 
     @property
     def account(self) -> Account:
-        return Account(self.arm, self.model, self.region, self.status == CARRIED)
+        return Account(self.arm, self.model, self.region)
 
     def is_cut(self, output_tokens: float, stated: bool | None = None) -> bool:
         return output_tokens >= (self.max_tokens or inf) if stated is None else bool(stated)
@@ -152,8 +152,6 @@ class Entry(NamedTuple):
 
     def sums(self) -> tuple:
         """What it adds to the totals, in the order of `Sums`."""
-        if self.status == CARRIED:
-            return Sums(*json.loads(self.carried or "[]"))
         if self.requests:
             dollars = _dollars(self.cost_usd, self.baseline_usd)
         else:
@@ -187,11 +185,13 @@ class Totals:
     accounts: dict[Account, tuple] = field(default_factory=dict)
     days: dict[int, tuple] = field(default_factory=dict)
 
-    def count(self, new: Entry | None, old: Entry | None = None) -> None:
+    def count(self, new: Entry, old: Entry | None = None) -> None:
         """Put an entry in the place of another. A figure that stays the same adds exactly nothing."""
-        if new is None or old is None or new.account != old.account:
-            if new is not None:
-                self._count(new, new.sums())
+        if new.status == CARRIED:  # On which days those calls were made is not known.
+            for account, sums in json.loads(new.carried or "[]"):
+                _add(self.accounts, Account(*account)._replace(carried=True), Sums(*sums))
+        elif old is None or new.account != old.account:
+            self._count(new, new.sums())
             if old is not None:
                 self._count(old, tuple(map(sub, NOTHING, old.sums())))
         else:
@@ -199,8 +199,7 @@ class Totals:
 
     def _count(self, entry: Entry, change: tuple) -> None:
         _add(self.accounts, entry.account, change)
-        if entry.status != CARRIED:  # when those were made is not known
-            _add(self.days, int(entry.time // DAY_S), (change[0], change[_ESTIMATE] + change[_CORRECTION]))
+        _add(self.days, int(entry.time // DAY_S), (change[0], change[_ESTIMATE] + change[_CORRECTION]))
 
     def add(self, other: "Totals") -> None:
         for account, sums in other.accounts.items():

@@ -13,6 +13,8 @@ from gar.router import Decision
 from gar.router.run import Reply, Run
 from gar.traffic.accounts import Entry
 from gar.traffic.live import Traffic, Usage
+from gar.traffic.release import Release
+from gar.traffic.steering import Steering
 
 CALL_FAILED = "a call of its cascade failed"
 ONLY_CUT = "its cascade ended with no whole answer"
@@ -38,9 +40,11 @@ class Chain:
 
     next: Decision | None
 
-    def __init__(self, traffic: Traffic, first: Decision, query: Query) -> None:
+    def __init__(
+        self, traffic: Traffic, first: Decision, query: Query, release: Release | None = None
+    ) -> None:
         self.traffic, self.query, self._first = traffic, query, first
-        self._release = traffic.release
+        self._release = release or traffic.release
         self._run = Run(self._release.router, first, cast(str | None, query.prompt))
         self._calls: dict[str, Entry] = {}  # as they were settled
         self._latency_ms = 0.0
@@ -54,9 +58,8 @@ class Chain:
     ) -> Self | None:
         """A cascade that another process began, from its query and the `earlier` calls' ids and replies.
 
-        None if these are not the calls of a cascade of this router, or one of them failed.
+        None if these are not the calls of a cascade whose router is at hand, or one of them failed.
         """
-        router, index = traffic.router, traffic.ledger.steering.index
         with traffic.lock:
             entries: Any = [
                 *(traffic.ledger.latest.get(one) for one, _ in earlier),
@@ -69,8 +72,10 @@ class Chain:
             or [one.requests for one in entries] != [1] + [0] * len(earlier)
         ):
             return None
-        if not all(one.may_follow and one.router == traffic.release.name for one in entries):
+        release = next((one for one in reversed(traffic.releases) if one.name == entries[0].router), None)
+        if release is None or not all(one.may_follow and one.router == release.name for one in entries):
             return None
+        router, index = release.router, Steering(release.router).index
         again = router.decide(replace(query, session_id=None, deadline=None), charge=False, cascade=True)
         calls = [
             again._replace(
@@ -82,7 +87,7 @@ class Chain:
             )
             for one in entries
         ]
-        chain = cls(traffic, calls[0], query)
+        chain = cls(traffic, calls[0], query, release)
         for entry, call, reply in zip(entries, calls, replies, strict=False):
             chain._run.take(call, reply, entry.carbon_g)
             chain._run.choose()
@@ -214,7 +219,7 @@ def unchained(traffic: Traffic, call_id: str, reply: Reply | None, cost_usd: flo
             return Step(usage, why, bool(sent.certified), None, sent, cut)
         if sent.certified:
             traffic.uncertify(call_id, FORGOTTEN)
-    why = "The call is counted, but its cascade cannot go on: it expired, or the service was restarted."
+    why = "The call is counted, but its cascade cannot go on: it expired, or is not held by this process."
     if cut:
         return Step(
             usage,

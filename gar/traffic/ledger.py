@@ -95,16 +95,21 @@ class Ledger:
         self.steering.follow(news)
 
     def carry(self, part: Totals, name: str, when: float) -> list[Entry]:
-        """Turn a part of the totals into opening balances, for calls that will have no rows of their own."""
+        """Turn a part of the totals into opening balances, for calls that will have no rows of their own.
+
+        There is one for each account, unless some figures are not split by model: then one has them all.
+        """
+        accounts = sorted(part.accounts.items(), key=str)
+        split = all(account.model for account, _ in accounts)
         entries = []
-        for i, (account, sums) in enumerate(sorted(part.accounts.items(), key=str)):
-            s, (arm, model, region, _) = Sums(*sums), account
-            head = f"{name}-{i}", when, CARRIED, s.requests, arm, None, model, region
-            figures: Any = {
-                "carbon_g": s.carbon_g,
-                "cost_usd": s.cost_usd if s.priced or s.cost_usd else None,
-            }
-            entries.append(Entry(*head, **figures, carried=json.dumps(s)))
+        for i, some in enumerate([[one] for one in accounts] if split else [accounts]):
+            sums, (arm, model, region, _) = Sums.of(sums for _, sums in some), some[0][0]
+            model, region = (model, region) if split else (None, None)
+            entry = Entry(f"{name}-{i}", when, CARRIED, sums.requests, arm, None, model, region)
+            cost_usd = sums.cost_usd if sums.priced or sums.cost_usd else None
+            entries.append(
+                entry._replace(carbon_g=sums.carbon_g, cost_usd=cost_usd, carried=json.dumps(some))
+            )
         self.totals = self.totals.less(part)
         for entry in entries:
             self.totals.count(entry)

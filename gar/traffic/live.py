@@ -1,5 +1,6 @@
 """A router at work on live requests. The service and the LiteLLM plugin both route through this."""
 
+from collections import deque
 from collections.abc import Iterable, Sequence
 from itertools import repeat
 from pathlib import Path
@@ -12,6 +13,7 @@ from gar.data import Query
 from gar.router import Decision, GARRouter
 from gar.router.decision import Bill
 from gar.traffic.accounts import CACHED, FAILED, REPORTED, UNROUTED, Account, Entry, Sums
+from gar.traffic.entries import label
 from gar.traffic.ledger import Ledger
 from gar.traffic.release import Release, RouterFile
 from gar.traffic.rollout import is_routed, share_of
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from gar.traffic.sql.store import Store
 
 MAX_ACCOUNTS = 500  # Callers name the models of unrouted requests, and each name is in every commit.
+OTHER_MODELS = "other models"
 
 
 class Usage(NamedTuple):
@@ -51,6 +54,7 @@ class Traffic:
         self.release = Release(loaded, name, live_grid)
         self.ledger, self.lock = Ledger(self.router), self.router.lock
         self.store: Store | None = None
+        self.releases = deque([self.release], maxlen=3)  # A cascade may outlast the router that began it.
         self._open()
         self.release.start(self.ledger)
         if self.file is not None:
@@ -68,6 +72,7 @@ class Traffic:
             self.release.stop()
             self.ledger.hand_to(release.router)
             self.release = release
+            self.releases.append(release)
             release.start(self.ledger)
         try:
             self._open()
@@ -170,12 +175,12 @@ class Traffic:
             self.keep(query.session_id, place[0])
             accounts = self.ledger.totals.accounts
             if len(accounts) >= MAX_ACCOUNTS and Account(UNROUTED, *place) not in accounts:
-                place = place if place in self.ledger.steering.index else ("other models", None)
+                place = place if place in self.ledger.steering.index else (OTHER_MODELS, None)
             return self._book(meter.unrouted(meter.new(*place, query.dataset, team), pick), request_id)
 
     def keep(self, session_id: str | None, model: str) -> None:
         if session_id:
-            self.ledger.pins.put(session_id, model)
+            self.ledger.pins.put(session_id, label(model) or "")
 
     def settle(
         self,
@@ -265,7 +270,8 @@ class Traffic:
         beside = None if self.file is None else Path(f"{self.file.path}.state")
         found = beside and (beside.exists() or Path(f"{beside}.migrating").exists())
         needed = self.router.dispatcher.controllers or self._trial or found
-        if self.store is None and (state := self._state or (beside if needed else None)):
+        state = beside if self._state is None and needed else self._state
+        if self.store is None and state is not None:
             from gar.traffic.sql.opening import open_store
 
             self.store = open_store(self.ledger, self.release.meter, state, beside)

@@ -298,3 +298,56 @@ def test_callers_cannot_make_the_totals_grow_without_end(start, monkeypatch):
     assert len(service.traffic.ledger.totals.accounts) == 4 and service.route()["carbon_g"] == pytest.approx(
         4
     )
+
+
+def test_a_response_is_continued_in_its_own_arm(start):
+    service = start(share=0.5)
+    for n in range(12):
+        service.report(first := service.route(), response_id=f"resp_{n}")
+        assert service.route(previous_response_id=f"resp_{n}")["routed"] == first["routed"]
+
+
+def test_an_unknown_response_in_an_outage_is_no_mistake_of_the_callers(pair):
+    service, _ = pair()
+    with Outage():
+        assert service.post("/route", json={"prompt": "easy", "previous_response_id": "a"}).status_code == 503
+
+
+def test_a_shadow_passes_a_request_that_the_router_would_refuse(start):
+    service = start(shadow=True)
+    reply = service.route(model="small", region="PL", allowed_regions=["PL"])
+    assert (place(reply), reply["shadow"]) == (("small", "PL"), None)
+    assert service.report(reply).json()["carbon_g"] > 0
+
+
+def test_feedback_waits_for_the_call_of_a_replica_that_alone_is_cut_off(pair, monkeypatch):
+    monkeypatch.setattr(feedback, "RETRY_S", 0.01)
+    one, other = pair()
+    other.traffic.store.is_local = False
+    one.traffic.store.sync = lambda: None
+    assert other.report(one.route(), 5000).status_code == 202
+    del one.traffic.store.sync
+    one.until(lambda health: health["router"]["totals"]["carbon_g"] == pytest.approx(0.2))
+
+
+def test_a_call_that_nobody_is_told_to_make_costs_nothing(pair):
+    one, other = pair(cascade_router)
+    first = one.route(SUM)
+    further = other.report(first, 100, **BAD, request={"prompt": SUM}).json()["next"]
+    plain, one.traffic.synced = (
+        one.traffic.synced,
+        lambda ids=(), **more: plain(**more),
+    )  # It looked too soon.
+    assert one.report(first, 100, **BAD).status_code == 409
+    assert one.health()["router"]["open_cascades"] == 0
+    assert one.health()["router"]["totals"]["carbon_g"] == pytest.approx(0.004 + further["carbon_g"])
+
+
+def test_a_carried_cascade_outlasts_its_router(start, file, fits):
+    cascade_router().save(file)
+    one, other = (start(RouterFile(file), state=file.with_name("ledger.db")) for _ in range(2))
+    first = one.route(SUM)
+    replace(file, fits[0])
+    other.until(lambda health: health["router"]["policy"] == "GAR-Budget")
+    step = other.report(first, 100, **BAD, request={"prompt": SUM + " " * 20_000}).json()
+    assert "is called next" in step["why"]

@@ -250,8 +250,10 @@ def test_feedback_is_taken_for_a_call_that_has_left_memory(start, monkeypatch):
 def test_no_callers_text_can_stop_the_ledger_and_no_prompt_or_session_is_in_it(start, url):
     traffic, odd = start(), "a\0b\ud800'); DROP TABLE gar_calls; --" + "x" * 1000
     traffic.route(Query(prompt="easy zebra", dataset=odd, session_id="zebra@example.com"), team=odd)
+    traffic.pass_by((odd, odd), None, Query(dataset=odd, session_id=odd), odd)
     sync(traffic)
-    [(dataset, team)] = stored(url, tables.calls.c.dataset, tables.calls.c.team)
+    [(dataset, team)] = set(stored(url, tables.calls.c.dataset, tables.calls.c.team))
+    assert not traffic.store.problem
     assert dataset == team and team.startswith("a?b?'); DROP") and len(team) == 200
     with engine_for(url_of(url)).connect() as sql:
         dump = [sql.execute(select(table)).all() for table in tables.metadata.sorted_tables]
@@ -293,6 +295,10 @@ def test_a_refitted_router_keeps_the_books(start, options, spending_goes_on, cap
         ("mysql://gar:s3cret@127.0.0.1:9/books", "Write it as sqlite:///ledger.db"),
         ("postgresql://gar:s3cret@127.0.0.1:port/books", "Write it as sqlite:///ledger.db"),
         ("sqlite://ledger.db", "Write it as sqlite:///ledger.db"),
+        ("postgresql:/gar:s3cret@127.0.0.1/books", "Write it as"),
+        ("postgresql://gar:a@s3cret@127.0.0.1:9/books", "Write it as"),
+        ("host=127.0.0.1 password=s3cret", "Write it as"),
+        ("", "Write it as"),
         (".", "Cannot write"),
     ],
 )
@@ -360,6 +366,18 @@ def test_a_state_file_opens_under_a_refitted_router_and_after_a_failed_try(tmp_p
     with Traffic(refitted, state) as traffic:
         assert traffic.totals() == pytest.approx(expected[0])
         assert traffic.router.dispatcher.pacers[0].spent == pytest.approx(expected[1])
+
+
+def test_a_migrated_call_of_a_model_that_has_gone_is_scaled_and_the_sums_are_on_one_row(tmp_path):
+    router, state = old_files(tmp_path, "v1/budget")
+    late = json.loads((FIXTURES / "v1" / "expected.json").read_text())["budget"]["service"]["late_feedback"]
+    with Traffic(without_small(), state) as traffic:
+        small = [call_id for call_id in late if traffic.ledger.pending(call_id).model == "small"]
+        assert small and [report(traffic, one, 300)[0] for one in small] == pytest.approx(
+            [late[one] for one in small]
+        )
+    rows = stored(state, *(tables.calls.c[name] for name in ("status", "requests", "carbon_g")))
+    assert all(bool(requests) == bool(grams) for _, requests, grams in rows)
 
 
 def test_each_replicas_state_file_is_added(tmp_path, url):

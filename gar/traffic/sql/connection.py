@@ -1,6 +1,7 @@
 """From what a user types for `--state` to a connection."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,8 @@ _POSTGRES = {  # Without these, a database that vanishes would hold its caller f
     "client_encoding": "utf8",
 }
 _LASTING = "password", "does not exist", "pg_hba.conf"  # PostgreSQL's refusals, which have no code
+# Nothing, as from an unset variable; a URL, also a mistyped one; or libpq's settings.
+_NO_PATH = re.compile(r"^\s*$|://|^\s*(postgres|sqlite)[\w+]*:|(^|\s)(host|dbname|user|password)\s*=", re.I)
 _WHERE = "host", "hostaddr", "port", "dbname", "database", "service", "options"
 
 
@@ -29,20 +32,25 @@ def url_of(state: StrPath) -> URL:
     >>> shown(url_of("postgres://gar:secret@db/books?password=secret"))
     'postgresql://gar@db/books'
     """
-    if "://" not in str(state):
-        return URL.create("sqlite", database=str(Path(state).expanduser().resolve()))
+    if not _NO_PATH.search(str(state)):
+        return _file(state)
     try:
         url = make_url(str(state).strip())
     except (ArgumentError, ValueError):
         url = URL.create("")
     kind = url.get_backend_name().lower()
-    if kind in ("postgres", "postgresql"):
+    if kind in ("postgres", "postgresql") and "@" not in f"{url.host}{url.database}":
         return url.set(drivername="postgresql+psycopg")
     if kind == "sqlite" and url.database and not url.host and url.database != ":memory:":
-        return url_of(url.database)
+        return _file(url.database)
     raise GarError(  # It may hold a password, so it is not repeated.
-        "The ledger's URL cannot be used. Write it as sqlite:///ledger.db or postgresql://USER@HOST/DATABASE."
+        "The ledger's URL cannot be used. Write it as sqlite:///ledger.db or "
+        "postgresql://USER@HOST/DATABASE, with any password in PGPASSWORD."
     )
+
+
+def _file(path: StrPath) -> URL:
+    return URL.create("sqlite", database=str(Path(path).expanduser().resolve()))
 
 
 def path_of(url: URL) -> Path | None:

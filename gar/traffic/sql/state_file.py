@@ -119,10 +119,14 @@ class _Replay:
         _, call_id, ticket, choice, carbon_g, grams_per_wh, read, baseline_g, violated, *rest = padded
         certified, cost_usd, baseline_usd, ratio, extras = rest
         earlier, pue, (model, region) = extras.get("earlier"), self.pues[choice], self.choices[choice]
+        energy_wh = carbon_g / grams_per_wh if grams_per_wh else None
+        per_request, per_token, per_input = self.joules[model]
+        answer_j = energy_wh and 3600 * energy_wh - per_request - per_input * read
         return Entry(
             *(call_id, self.when, ESTIMATED, int(earlier is None), ROUTED, None, model, region),
             input_tokens=read,
-            energy_wh=carbon_g / grams_per_wh * pue if grams_per_wh else None,
+            output_tokens=max(answer_j, 0.0) / per_token if answer_j and per_token else None,
+            energy_wh=energy_wh and energy_wh * pue,
             carbon_g=carbon_g,
             cost_usd=cost_usd,
             estimated_g=carbon_g,

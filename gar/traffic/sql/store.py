@@ -63,7 +63,7 @@ class Store:
         self.is_local = path_of(url) is not None
         self.problem: str | None = None  # why the database is behind, while it is
         self.on_first_save = lambda: None
-        self.synced_at = self.failed_at = -inf  # by `time.monotonic`
+        self.synced_at, self.has_failed = -inf, False  # The first is by `time.monotonic`.
         self._outdone: deque[str] = deque(maxlen=1000)
         self._database, self._spool = Database(url), Spool(url)
         self._next, self._sending = _Round(), _Round()
@@ -141,12 +141,12 @@ class Store:
     def _run(self) -> None:
         closing, took = False, 0.0
         while not closing:
-            woken = self._wake.wait(max(RETRY_S, 10 * took) if self.problem else POLL_S)
+            woken = self._wake.wait(max(RETRY_S, 4 * took) if self.problem else POLL_S)
             self._wake.clear()
-            closing, began = self._closed, time.monotonic()
-            if woken or closing or began > self.synced_at + POLL_S / 2:
+            closing, began = self._closed, time.thread_time()
+            if woken or closing or time.monotonic() > self.synced_at + POLL_S / 2:
                 self.sync()
-            took = time.monotonic() - began
+            took = time.thread_time() - began  # Trying a long backlog must leave the processor to routing.
         with self._turn:
             self._database.close()
 
@@ -221,12 +221,13 @@ class Store:
         self._resumed = True
 
     def _fail(self, error: Exception) -> None:
-        first, self.failed_at = self.problem is None, time.monotonic()
-        self.problem = f"The ledger at {self.name} cannot be written: {cause_of(error)}."
+        first, self.has_failed = self.problem is None, True
+        self.problem = text = f"The ledger at {self.name} cannot be written: {cause_of(error)}."
         self._set_aside(self._sending)
-        self.problem += f" Routing goes on, and requests wait in {self._spool.place} until it can be."
+        text += f" Routing goes on, and requests wait in {self._spool.place} until it can be."
+        self.problem = text
         if first:
-            _logger.error("%s", self.problem)
+            _logger.error("%s", text)
         for turn in (self._sending, self._next):
             turn.finish()
         self._next = _Round()

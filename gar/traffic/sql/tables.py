@@ -48,7 +48,7 @@ calls = Table(
     Column("length_ratio", Double),
     Column("earlier_usd", Double),
     Column("earlier_baseline_usd", Double),
-    Column("carried", Text),  # the `Sums` of an opening balance, as JSON
+    Column("carried", Text),  # an opening balance's accounts with their `Sums`, as JSON
     Column("revision", Integer, nullable=False),
 )
 
