@@ -13,7 +13,7 @@ PERIOD_DAYS = {"day": 1.0, "week": 7.0, "month": 365.25 / 12, "quarter": 365.25 
 SLOTS = 16  # the days, or the periods, that a book holds
 FADE = 0.7  # what a day's weight in the recent past keeps, from one day to the next
 BURST_HOURS = 3  # a rush that is no longer than this is not expected again, until it has come again
-GOES_ON = 0.5  # what today has brought unexpectedly is taken to go on for this much more
+GOES_ON = (0.5, 1.0)  # what today has brought unexpectedly brings this much more: at least, and likely
 DOUBT = 0.3  # the low forecast is less by this, over the root of the days seen
 MOST_GROWTH = 1.25  # in a week
 
@@ -77,13 +77,13 @@ def to_come(
     pace = (_steady(hours[:hour]) + prior) / (_steady(expected[:hour]) + prior)
     rest = pace * sum(expected[hour + 1 :]) + max(pace * expected[hour] - hours[hour], 0)
     surprise = max(sum(hours) - pace * sum(expected[: hour + 1]), 0)
-    rush = surprise * min(GOES_ON, (end * DAY_S - now) / (now % DAY_S + 1))
+    rush = surprise * np.minimum(GOES_ON, (end * DAY_S - now) / (now % DAY_S + 1))
 
     ahead = np.arange(1, end - today)
     weeks = np.minimum(ahead + 4, 28) / 7  # the last week's median is four days old
     least = rest * (low[0] > 0) + np.take(low, ahead % 7) @ min(growth, 1) ** weeks
     most = rest + np.take(likely, ahead % 7) @ growth**weeks
-    return float(rush + least * (1 - DOUBT / max(len(seen), 1) ** 0.5)), float(rush + most)
+    return float(rush[0] + least * (1 - DOUBT / max(len(seen), 1) ** 0.5)), float(rush[1] + most)
 
 
 def _weeks(seen: dict[int, float], today: int) -> tuple[list[float], list[float]]:

@@ -1,12 +1,16 @@
 """A ceiling on live traffic. A hard request emits 0.4 g on the large model, and 0.04 g on the small."""
 
+import time
+
 import pytest
+from cli_support import FIXTURES
 from fastapi.testclient import TestClient
 from serving_support import hand_router, samples
 
+import gar
 from gar import Query
 from gar.service.app import create_app
-from gar.traffic import Traffic
+from gar.traffic import RouterFile, Traffic
 from gar.traffic.health import health
 
 HARD = Query(prompt="hard")
@@ -68,3 +72,22 @@ def test_traffic_that_is_not_routed_counts():
             traffic.pass_by(("large", "DE"), pick, HARD)
         assert models(traffic, 1) == ["small"]
         assert traffic.router.outlook.spent_kg == pytest.approx(0.01244)
+
+
+def test_a_running_service_takes_up_a_ceiling_and_then_a_higher_one(tmp_path):
+    fitted, path = gar.load(FIXTURES / "router-v2-price.gar"), tmp_path / "router.gar"
+    fitted.save(path)
+    with Traffic(RouterFile(path)) as traffic:
+        for budget_kg, status in ((1e-12, "spent"), (1e6, "holds")):
+            traffic.route(HARD)
+            fitted.replace(budget_kg=budget_kg).save(path)
+            deadline = time.monotonic() + 60
+            while not traffic.refresh():
+                assert time.monotonic() < deadline
+                traffic.file.wake()
+                time.sleep(0.01)
+            outlook = traffic.router.outlook
+            assert (outlook.status, outlook.spent_kg) == (
+                status,
+                pytest.approx(traffic.totals().carbon_g / 1000),
+            )
