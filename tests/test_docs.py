@@ -78,6 +78,13 @@ def test_the_page_on_today_runs(clone):
     assert names["router"].certificate.holds and names["router"].certificate.today.startswith("70%")
 
 
+@pytest.mark.full
+def test_the_page_on_ceilings_runs_and_prints_what_it_shows(clone, capsys):
+    assert follow("docs/budgets.md")["router"].outlook.status == "holds"
+    [shown] = [code for language, code in FENCE.findall(text_of("docs/budgets.md")) if not language]
+    assert " ".join(shown.split()) in " ".join(capsys.readouterr().err.split())
+
+
 def test_the_architecture_page_runs(clone):
     router = follow("docs/architecture.md")["router"]
     assert router.policy.label == "Brisk" and router.certificate.holds
