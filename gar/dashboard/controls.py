@@ -169,7 +169,8 @@ class SettingsPanel:
     def show(self, outcome: Outcome) -> None:
         self.policy.options = [(policy.label, name) for name, policy in self._policies.items()]
         self.policy.value = outcome.settings.policy
-        self.help.value = MACROS.hint(outcome.settings.kind.summary)
+        ceiling = f" It is under a ceiling of {MACROS.ceiling(outcome)}." if outcome.settings.period else ""
+        self.help.value = MACROS.hint(outcome.settings.kind.summary + ceiling)
         self._provide(policy := outcome.setup.policy)
         for control in self.controls.values():
             control.show(outcome)

@@ -378,6 +378,9 @@ def test_a_report_changes_only_what_is_ticked_and_applied(page):
     assert (page.settings.policy, page.settings.pue) == ("price", None)
     assert page.settings.ceiling_g == pytest.approx(0.01 * (1 - 0.5 * 6 / 10))
     assert page.session.outcome.run.carbon_g.mean() <= (before_g := before.run.carbon_g.mean())
+    assert "Ceiling – 0.00700 g a request" in text(report.effect) and "ceiling of 0.007" in text(
+        page.panel.help
+    )
     report.baseline_g.value = before_g
     report.apply.click()
     assert page.session.outcome.run.carbon_g.mean() < 0.8 * before_g
