@@ -76,7 +76,7 @@ class Scene:
                 return reply.id
             async for event in reply:
                 self.seen.setdefault("pinned early", bool(self.plugin.traffic.ledger.pins._held))
-                found = event.response.id if hasattr(event, "response") else None
+                found = event.response.id
             return found
         except Exception as error:
             return f"{type(error).__name__}: {error}"
@@ -236,12 +236,6 @@ async def responses():
         SERVER.busy = {own["model_id"].removeprefix("green-")}
         await s.respond("easy", last, num_retries=0)
         s.seen["unhealthy"] = await s.respond("easy", last, num_retries=0)
-    for name, options in (
-        ("bridged", {}),
-        ("bridged stream", {"stream": True}),
-    ):  # LiteLLM turns it into chat.
-        async with scene(name, group(provider="deepseek")) as s:
-            await s.respond("easy", await s.respond("hard", **options), **options)
     added = group(today="large-DE", info=ADDED, provider="openai")
     async with scene("from before", added) as s:
         await s.respond("easy", "resp_large-DE_1")

@@ -6,7 +6,7 @@ import re
 import socket
 import subprocess
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
@@ -91,10 +91,8 @@ def litellm_proxy(folder, config="config.yaml", workers=1, log="log", port=None,
     command += ["--num_workers", str(workers)] * (workers > 1)
     ready = rf"(?s)\A(?=.*Uvicorn running)(.*?Application startup complete){{{workers}}}"
     environment = OFFLINE | {"LITELLM_MASTER_KEY": KEY} | environment
-    with ExitStack() as stack:
-        with pytest.MonkeyPatch.context() as patch:
-            patch.chdir(folder)
-            child, _ = stack.enter_context(process(command, folder / log, ready, **environment))
+    in_folder = ["sh", "-c", 'cd "$0" && exec "$@"', str(folder), *command]
+    with process(in_folder, folder / log, ready, **environment) as (child, _):
         proxy = RunningProxy(child, f"http://127.0.0.1:{port}", folder / log)
         with proxy.client:
             yield proxy

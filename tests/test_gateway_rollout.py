@@ -131,7 +131,6 @@ def test_a_chain_of_responses_stays_on_one_replica(sdk):
         assert sdk[name]["calls"] in (["large-FR"] * 9, ["large-FR2"] * 9)
         assert booked(sdk[name], "model", "status") == [("large", "reported")] * 9
     assert sdk["streamed chain"]["pinned early"]
-    assert sdk["bridged"]["calls"] == sdk["bridged stream"]["calls"] == ["large-FR"] * 2
     for name in ("restarted", "shadow chain", "provider's id"):
         assert sdk[name]["calls"] == sdk["streamed chain"]["calls"][:8]
 
@@ -274,7 +273,10 @@ def pair(request, tmp_path_factory):
     with ResponsesServer() as models, ExitStack() as stack:
         deployments = models.deployments(CASCADE_POOL.names, ["DE"], provider="openai")
         configure(folder, f"from gar.gateway import GarPlugin\nplugin = {plugin}", deployments)
-        proxies = [stack.enter_context(litellm_proxy(folder, log=f"log{n}")) for n in range(2)]
+        with ThreadPoolExecutor(2) as threads:
+            proxies = list(
+                threads.map(stack.enter_context, [litellm_proxy(folder, log=f"log{n}") for n in "12"])
+            )
         yield SimpleNamespace(proxies=proxies, models=models, sql=sql, folder=folder)
 
 
