@@ -11,7 +11,7 @@ import typer
 
 from gar import __version__
 from gar._utils import GarError
-from gar.cli import collect, compare, esg, fit, footprint, grid, route, serve
+from gar.cli import collect, compare, esg, fit, footprint, grid, ledger, route, serve
 from gar.cli.console import say
 from gar.cli.options import with_setting_flags
 
@@ -26,8 +26,8 @@ def _app(args: Sequence[str]) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
     tuning = [with_setting_flags(one, one.__name__ in args[:2]) for one in (compare.compare, fit.fit)]
-    first = footprint.footprint, collect.collect
-    for command in (*first, *tuning, route.route, esg.esg, esg.esg_score, grid.grid, serve.serve):
+    first, last = (footprint.footprint, collect.collect), (serve.serve, ledger.copy_ledger)
+    for command in (*first, *tuning, route.route, esg.esg, esg.esg_score, grid.grid, *last):
         app.command()(command)  # type: ignore[type-var]
     return app
 

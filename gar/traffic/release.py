@@ -35,7 +35,7 @@ class Release:
     @cached_property
     def shadow(self) -> GARRouter:
         """The same router, for requests that it does not steer."""
-        return self.router.replace()
+        return self.router.replace(budget_kg=None, ceiling_g=None)
 
     def start(self, ledger: Ledger) -> None:
         self.router.lock, self.router.sessions = ledger.lock, ledger.pins

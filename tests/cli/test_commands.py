@@ -192,7 +192,18 @@ def test_help_lists_every_command_and_imports_no_heavy_library():
         [sys.executable, "-X", "importtime", *GAR[1:], "--help"], capture_output=True, text=True
     )
     listed = {line.split()[0] for line in result.stdout.partition("Commands:\n")[2].splitlines()}
-    assert listed == {"footprint", "collect", "compare", "fit", "route", "esg", "esg-score", "grid", "serve"}
+    assert listed == {
+        "footprint",
+        "collect",
+        "compare",
+        "fit",
+        "route",
+        "esg",
+        "esg-score",
+        "grid",
+        "serve",
+        "copy-ledger",
+    }
     assert "typer" in result.stderr and "numpy" not in result.stderr
 
 

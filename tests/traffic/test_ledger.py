@@ -32,7 +32,7 @@ from gar import GarError, Query
 from gar.service.metrics import exposition
 from gar.traffic import AlreadyReported, RouterFile, Traffic, health, ledger
 from gar.traffic.accounts import Entry
-from gar.traffic.sql import spool, store, tables
+from gar.traffic.sql import copying, spool, store, tables
 from gar.traffic.sql.connection import engine_for, url_of
 from gar.traffic.sql.database import Database
 
@@ -411,3 +411,24 @@ def test_a_line_that_a_crash_cut_short_is_left_out(tmp_path):
     state.write_text(state.read_text() + '["sent","a",0,1,0.')
     with Traffic(RouterFile(router)) as traffic:
         assert traffic.totals().requests == 24
+
+
+def test_a_ledger_is_copied_whole_and_again_only_for_what_is_new(tmp_path, url, start, monkeypatch):
+    monkeypatch.setattr(copying, "PORTION", 7)
+    with Traffic(hand_router(**BUDGET), old := tmp_path / "old.db") as traffic:
+        waiting = drive(traffic)[-1]
+        traffic.route_many([Query(prompt="hard", session_id=str(n)) for n in range(40)])
+    assert copying.copy_ledger(old, url) == 70
+    assert (
+        books(new := start(**BUDGET)) == pytest.approx(books(traffic))
+        and len(stored(url, tables.calls.c.id)) == 70
+    )
+    asyncio.run(new.synced(names=map(str, range(40))))
+    assert all(new.ledger.pins.get(str(n)) == traffic.ledger.pins.get(str(n)) for n in range(40))
+    with Traffic(hand_router(**BUDGET), old) as traffic:
+        report(traffic, waiting, 9000), traffic.route(EASY)
+    assert copying.copy_ledger(old, url) == 71
+    sync(new)
+    assert new.totals() == pytest.approx(traffic.totals())
+    with pytest.raises(GarError, match="no ledger at"):
+        copying.copy_ledger(tmp_path / "none.db", url)

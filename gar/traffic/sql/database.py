@@ -66,9 +66,13 @@ class Database:
         with self._transaction() as sql:
             return list(map(Entry._make, _rows(sql, _CALLS, ids))), _pinned(_rows(sql, _PINS, keys))
 
-    def some(self, most: int) -> tuple[list[Entry], dict[str, Pin]]:
+    def some(self, most: int, after: tuple[str, str] = ("", "")) -> tuple[list[Entry], dict[str, Pin]]:
+        """In the order of their keys, from the first that comes `after` these."""
         with self._transaction() as sql:
-            entries, pinned = (sql.execute(select(table).limit(most)).all() for table in (calls, pins))
+            entries, pinned = (
+                sql.execute(select(table).where(table.c[0] > key).order_by(table.c[0]).limit(most)).all()
+                for table, key in zip((calls, pins), after, strict=True)
+            )
             return list(map(Entry._make, entries)), _pinned(pinned)
 
     def remove(self, entries: Collection[Entry], pinned: Mapping[str, Pin]) -> None:
