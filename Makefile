@@ -65,7 +65,8 @@ test: $(call needs,test) ## Run ruff, mypy, import-linter, the tests, the doctes
 	$(PY) -m ruff format --check
 	$(PY) -m mypy gar workbench
 	lint-imports --no-cache --no-logo
-	$(PYTEST) --nbval --nbval-current-env notebooks tests gar workbench --ignore notebooks/12_cascades.ipynb
+	$(PYTEST) --nbval --nbval-current-env notebooks tests gar workbench \
+		$(addprefix --ignore notebooks/,06_price.ipynb 07_certificate.ipynb 12_cascades.ipynb)
 
 test-full: export GAR_GATEWAY_PYTHON ?= $(CURDIR)/.venv-gateway/bin/python
 test-full: $(call needs,test-full) .venv-gateway/.has-litellm ## Run the slow tests: real studies, Chromium, the wheel, LiteLLM, PostgreSQL

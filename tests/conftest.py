@@ -8,6 +8,7 @@ settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=
 settings.load_profile("seeded")
 
 ROOT = Path(__file__).parents[1]
+collect_ignore_glob = ["litellm_*.py"]  # scripts for LiteLLM's own environment
 
 # No test may reach a real service: keys are dropped, and hosts point at a closed loopback port.
 for key in (

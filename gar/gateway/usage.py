@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 from gar.data import CHARACTERS_PER_TOKEN
+from gar.traffic.answers import usage_in
 
 
 class Used(NamedTuple):
@@ -15,13 +16,9 @@ class Used(NamedTuple):
 
     @classmethod
     def of(cls, usage: Mapping[str, Any], cost_usd: float | None, response: Any) -> Self:
-        stated, read, total = (usage.get(f"{part}_tokens") or 0 for part in ("completion", "prompt", "total"))
-        # Some servers leave reasoning out of completion_tokens, so that only the total has it.
-        tokens = max(stated, total - read) if read else stated
-        # LiteLLM's cost is of the tokens that were stated, and is 0 for a model that it has no price for.
-        cost_usd = cost_usd if 0 < stated == tokens else None
-        # It gives 0 tokens where a deployment states no usage, as in a stream that did not ask for it.
-        return cls(tokens or _counted(response), read or None, cost_usd or None)
+        used = usage_in(usage, cost_usd)
+        # LiteLLM gives 0 tokens where a deployment states no usage, as in a stream that did not ask for it.
+        return cls(used["output_tokens"] or _counted(response), used["input_tokens"], used["cost_usd"])
 
 
 def _counted(response: Any) -> float:
