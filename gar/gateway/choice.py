@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from gar._utils import GarError, StrPath
+from gar._utils import GarError
 from gar.data import Query
 from gar.gateway.abilities import Demand
 from gar.gateway.books import Books, cause_of
@@ -17,7 +17,6 @@ from gar.gateway.entries import behind
 from gar.gateway.limits import Deployment, Limits, is_routed_only, labels_of, metadata_of, stated_in
 from gar.gateway.responses import UNKNOWN
 from gar.gateway.view import Place, View, place_for
-from gar.router import GARRouter
 from gar.traffic import Chain, query_of
 from gar.traffic.requests import can_be_judged
 from gar.traffic.rollout import is_routed
@@ -31,16 +30,8 @@ _logger = logging.getLogger("gar.gateway")
 class Gateway(Books):
     """Chooses among a gateway's deployments, by the `gar_model` and `gar_region` in their `model_info`."""
 
-    def __init__(
-        self,
-        router: GARRouter | StrPath,
-        fallback: str | None = None,
-        state: StrPath | None = None,
-        live_grid: bool = True,
-        shadow: bool = False,
-        share: float | None = None,
-    ) -> None:
-        super().__init__(router, fallback, state, live_grid, shadow, share)
+    def __init__(self, *of_books: Any, **options: Any) -> None:
+        super().__init__(*of_books, **options)
         self._labels: dict[Any, set[str]] = {}  # the gar_models that each group has had
         self._seen: dict[Any, dict[Place, Deployment]] = {}  # in each group, healthy or not
         self._missed: set[Place] = set()

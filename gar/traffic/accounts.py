@@ -7,11 +7,11 @@ from math import inf
 from operator import add, sub
 from typing import Any, NamedTuple, Self
 
+from gar.grid.times import DAY_S
 from gar.router.decision import Bill
 
 ROUTED, UNROUTED = "routed", "unrouted"
 ESTIMATED, REPORTED, CACHED, FAILED, CARRIED = "estimated", "reported", "cached", "failed", "carried"
-DAY_S = 86_400
 DAYS_KEPT = 400
 ROUNDING = 1e-11  # sums that differ by this share are the same sum, added in another order
 

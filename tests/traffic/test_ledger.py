@@ -363,6 +363,8 @@ def test_a_state_file_opens_under_a_refitted_router_and_after_a_failed_try(tmp_p
     refitted = hand_router(policy="budget", budget_g=old.policy.budget_g, window=None)
     with Outage():
         crash(Traffic(refitted, state))
+        late = Traffic(refitted, state)
+    crash(late)
     with Traffic(refitted, state) as traffic:
         assert traffic.totals() == pytest.approx(expected[0])
         assert traffic.router.dispatcher.pacers[0].spent == pytest.approx(expected[1])

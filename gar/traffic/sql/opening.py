@@ -38,7 +38,7 @@ def open_store(ledger: Ledger, meter: Meter, state: StrPath, beside: Path | None
                 replay(content, str(old), when, ledger, meter)
             moving = source.replace(_named(old, "migrating"))  # From here, a crash only means a second try.
             store = Store(ledger, url, f"carried-{sha256(content).hexdigest()[:16]}", when)
-            store.on_first_save = lambda: _retire(moving, _named(old, "old"))
+            store.on_taken_over = lambda: _retire(moving, _named(old, "old"))
         else:
             store = Store(ledger, url)
         store.start()
@@ -64,8 +64,9 @@ def _lock(stack: ExitStack, path: Path) -> None:
 
 
 def _is_old(path: Path) -> bool:
-    with suppress(OSError), path.open("rb") as file:
-        return file.read(len(_SQLITE)) not in (_SQLITE, b"")
+    if os.path.isfile(path):
+        with suppress(OSError), path.open("rb") as file:
+            return file.read(len(_SQLITE)) not in (_SQLITE, b"")
     return False
 
 

@@ -62,7 +62,7 @@ class Store:
         self.ledger, self.url, self.name = ledger, url, shown(url)
         self.is_local = path_of(url) is not None
         self.problem: str | None = None  # why the database is behind, while it is
-        self.on_first_save = lambda: None
+        self.on_taken_over = lambda: None  # once all that the ledger held at first is saved
         self.synced_at, self.has_failed = -inf, False  # The first is by `time.monotonic`.
         self._outdone: deque[str] = deque(maxlen=1000)
         self._database, self._spool = Database(url), Spool(url)
@@ -75,6 +75,7 @@ class Store:
             rest = ledger.totals.less(totals_of(ledger.latest.values()))
             carried = ledger.carry(rest, name or token_hex(12), when or time.time())
             ledger.unsaved, ledger.pins.unsaved = {one.id: one for one in carried} | ledger.latest, {}
+        self._taking_over = bool(name or ledger.unsaved)
 
     def start(self) -> None:
         """A failure that waiting will not mend is raised. Any other is a `problem`."""
@@ -164,7 +165,7 @@ class Store:
             turn, self._next = self._next, _Round()
             turn.entries, turn.pins = self._take()
             self._sending, ours = turn, ledger.totals.copy()
-            wanted = (turn.entries or self._closed) and began >= self._checkpoint_at
+            wanted = (turn.entries or self._closed or self._taking_over) and began >= self._checkpoint_at
             controllers = ledger.steering.checkpoint() if wanted and added == self._spool.added else None
         try:
             checkpoint = None if controllers is None else self._checkpoint(controllers, ours)
@@ -195,8 +196,9 @@ class Store:
             self.problem, self._spool.failing_since = None, inf
             _logger.warning("The ledger at %s is being written again, and has caught up.", self.name)
         turn.finish()
-        if first:
-            self.on_first_save()
+        if checkpoint and self._taking_over:
+            self._taking_over = False
+            self.on_taken_over()
 
     def _checkpoint(self, controllers: dict[str, Any], ours: Totals) -> str:
         """With the totals that they have been charged for, so that any later calls can be made up for."""
