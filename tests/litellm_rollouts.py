@@ -172,6 +172,15 @@ async def shares():
         SERVER.before = lambda name: setattr(SERVER, "down", {name} if next(fails) else set())
         with patch("gar.traffic.rollout._chance.random", partial(next, cycle([0.0, 0.9]))):
             await s.ask(), await s.ask()
+    async with scene("cache of each model", group()) as s:
+        with patch.object(litellm, "cache", litellm.Cache()):
+            s.seen["answers"] = []
+            for allowed in ("small", "large", "small"):
+                s.seen["answers"].append(await s.ask(caching=True, metadata={"allowed_models": allowed}))
+                await asyncio.sleep(0.3)
+    async with scene("never answered", group()) as s:
+        SERVER.down = {"small-FR"}
+        await s.ask()
     async with scene("cache", deployments, share=0.5) as s:
         with (
             patch.object(litellm, "cache", litellm.Cache()),

@@ -110,6 +110,15 @@ def test_an_arm_holds_over_retries_which_move_the_booking(sdk):
     assert places(result) == result["calls"][1::2]
 
 
+def test_no_model_is_given_anothers_cached_answer(sdk):
+    assert sdk["cache of each model"]["answers"] == ["small-FR", "large-FR", "small-FR"]
+    assert booked(sdk["cache of each model"], "status")[2] == ("cached",)
+
+
+def test_a_request_that_is_never_answered_emits_nothing(sdk):
+    assert booked(sdk["never answered"], "requests", "carbon_g", "baseline_g") == [(1, 0, 0)]
+
+
 def test_each_arm_has_its_own_cached_answers_which_emit_nothing(sdk):
     assert sdk["cache"]["answers"] == ["small-FR", "large-DE"] * 2
     assert booked(sdk["cache"], "status", "carbon_g")[2:] == [("cached", 0)] * 2

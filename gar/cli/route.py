@@ -106,12 +106,13 @@ def _route_file(router: "GARRouter", queries: "Queries", as_json: bool) -> None:
     from gar.policies.base import UNSERVED
 
     # Nothing is printed until all is routed, so that an error leaves no half of a table.
-    parts = []
+    parts, order = [], router.in_turn(queries)
+    queries = queries if order is None else queries[order]
     with progress("Routing") as tell:
         for start in range(0, len(queries) or 1, CHUNK):
             parts.append(router.route_many(queries[start : start + CHUNK]))
             tell(len(parts), (len(queries) - 1) // CHUNK + 1)
-    picks = pd.concat(parts)
+    picks = pd.concat(parts) if order is None else pd.concat(parts).iloc[order.argsort()]
     if "start" in picks:
         picks["start"] = np.char.add(picks["start"].to_numpy("datetime64[s]").astype(str), "Z")
     if as_json:

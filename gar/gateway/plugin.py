@@ -9,7 +9,7 @@ A cascade makes up to three such requests, one after another: see `cascade`.
 
 import asyncio
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from secrets import token_hex
 from typing import Any, NamedTuple
 
@@ -26,6 +26,7 @@ from gar.gateway.responses import Response, Unavailable
 from gar.gateway.usage import Used
 from gar.gateway.view import Place, View
 from gar.router import GARRouter
+from gar.traffic import AlreadyReported, UnknownRequest
 
 _CHATS = "acompletion", "aresponses", "anthropic_messages"  # the calls whose input is one prompt
 _ERRORS = {TooLong: "ContextWindowExceededError", Unavailable: "ServiceUnavailableError"}
@@ -201,10 +202,7 @@ class GarPlugin(Gateway):
         if place != call.next:  # Called by its id, so the filter did not book it.
             self.book(call, place)
         if call.tried:  # A caller who bypasses the router keeps their own params.
-            request = as_picked(request, view, place, call, call_type)
-            # Neither a further call nor a request that is not routed may be given this answer.
-            if self.share < 1 or (call.decision and call.decision.may_follow):
-                request = cached_apart(request, place[0])
+            request = cached_apart(as_picked(request, view, place, call, call_type), place[0])
         return asking_for_usage(request) if call_type == "acompletion" else request
 
     async def _answered(self, details: Mapping[str, Any], response: Any) -> None:
@@ -220,6 +218,12 @@ class GarPlugin(Gateway):
                         self.traffic.ledger.pins
                     )
                 await self.synced(patient=mark.routed)
+
+    def _failed(self, details: Mapping[str, Any]) -> None:
+        """It is not known whether LiteLLM will try again. If it does, the request is booked anew."""
+        if (mark := details.get(self._hooks.key)) is not None and self.traffic is not None:
+            with self.guarded("Taking back a failed call"), suppress(AlreadyReported, UnknownRequest):
+                self.traffic.cancel(mark.id, for_good=False)
 
     async def _succeeded(self, details: Mapping[str, Any], response: Any, latency_ms: float) -> None:
         if (mark := details.get(self._hooks.key)) is None:
@@ -258,9 +262,12 @@ class _Hooks:
     async def async_post_call_success_deployment_hook(
         self, request_data: dict[str, Any], response: Any, call_type: Any
     ) -> None:
-        holder = request_data if "litellm_logging_obj" in request_data else request_data.get("litellm_params")
-        record = (holder or {}).get("litellm_logging_obj")
-        await self._plugin._answered(getattr(record, "model_call_details", {}), response)
+        await self._plugin._answered(_details(request_data), response)
+
+    async def async_post_call_failure_deployment_hook(
+        self, request_data: Mapping[str, Any], *_: Any, **__: Any
+    ) -> None:
+        self._plugin._failed(_details(request_data))
 
     async def async_post_call_streaming_deployment_hook(
         self, request_data: dict[str, Any], response_chunk: Any, call_type: Any
@@ -272,3 +279,9 @@ class _Hooks:
         self, kwargs: Any, response_obj: Any, start_time: Any, end_time: Any
     ) -> None:
         await self._plugin._succeeded(kwargs, response_obj, 1000 * (end_time - start_time).total_seconds())
+
+
+def _details(request: Mapping[str, Any]) -> Mapping[str, Any]:
+    """LiteLLM's record of a call."""
+    holder = request if "litellm_logging_obj" in request else request.get("litellm_params")
+    return getattr((holder or {}).get("litellm_logging_obj"), "model_call_details", {})

@@ -2,9 +2,9 @@
 
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from math import inf, isnan
+from math import inf, isclose, isnan
 from typing import Any, NamedTuple
 from zlib import crc32
 
@@ -119,13 +119,13 @@ class Ceiling(Controller):
         return (batch.worth(row, self._wanted, PRICES[rung : rung + 1])[0] * (price or 1)).tolist()
 
     def charge(self, carbon_g: float, choice: int = 0, cost: float = 0.0) -> None:
-        if (batch := self._batch) is None:  # another replica's
-            return self._book(carbon_g, 1)
+        if (batch := self._batch) is None:  # a call that was not picked here
+            return self.book(carbon_g, 1)
         e, row, wanted = batch.e, self._row, self._wanted
         self._batch, self._row, self._wanted = batch if row + 1 < len(e) else None, row + 1, -1
         if e.spent is not None:  # the ledger counts a call under its token cap
             carbon_g *= batch.grams.item(row, choice) / (e.carbon_g.item(row, choice) or 1)
-        self._book(carbon_g, int(not e.follows))
+        self.book(carbon_g, int(not e.follows))
         if e.follows:
             return
         model, rung, self.count = e.choices.model, self._rung(), self.count + 1
@@ -144,24 +144,31 @@ class Ceiling(Controller):
         return np.asarray(made[:, self._rung()])
 
     def settle(self, ticket: int, extra_g: float) -> None:
-        self._book(extra_g, 0)
+        self.book(extra_g, 0)
 
-    def observe(self, carbon_g: float, requests: int) -> None:
-        self._book(carbon_g, requests, routed=False)
-
-    def recall(self, days: Mapping[int, tuple[float, float]]) -> None:
-        self.due, today = [0.0] * 4, int(time.time() // DAY_S)
-        if not days:
-            return
+    def recall(self, days: Mapping[int, Sequence[float]]) -> None:
+        """Go by a ledger's requests and grams for each day, which knows the day that each call belongs to."""
+        today = int(time.time() // DAY_S)
         first, end = period_of(today, self.period)
         within = [sums for day, sums in days.items() if first <= day < end]
-        page(self.periods, first, first)[:] = [float(sum(sums[i] for sums in within)) for i in (0, 1)]
+        own, sums = page(self.periods, first, first), [float(sum(one[i] for one in within)) for i in (0, 1)]
+        if not isclose(own[1], sums[1], rel_tol=1e-6):
+            self.due = [0.0] * 4
+        own[:] = sums
         for day in range(today - SLOTS + 2, today + 1):
             if day in days or day in self.days:
-                page(self.days, day, today)[:] = days.get(day, (0.0, 0.0))
-        requests, grams = days[max(days)]
+                page(self.days, day, today)[:] = days.get(day, (0.0, 0.0))[:2]
+        requests, grams, *_ = days[max(days)] if days else (0, 0)
         if requests > 0 and not any(self.recent):  # something to project by, until it has requests of its own
             self.recent = [1.0, 1.0, grams / requests, 0.0, 0.0]
+
+    def expect(self, share: float) -> None:
+        """This share of the traffic is routed from now on. An earlier, smaller trial is no guide to that."""
+        routed, others = self.recent[0], self.recent[3]
+        if others * share > routed * (1 - share):
+            kept = routed * (1 - share) / (others * share)
+            self.recent[3:] = [kept * figure for figure in self.recent[3:]]
+        self.due = [0.0] * 4
 
     def state(self) -> dict[str, Any]:
         return super().state() | {"days": flat(self.days), "periods": flat(self.periods)}
@@ -251,7 +258,8 @@ class Ceiling(Controller):
             self.periods, first, period_of(int(time.time() // DAY_S), self.period)[0]
         )
 
-    def _book(self, carbon_g: float, requests: int, routed: bool = True) -> None:
+    def book(self, carbon_g: float, requests: int, routed: bool = True) -> None:
+        """Count calls, or with no `requests` a correction. Traffic that is not `routed` counts too."""
         period = self._open(now := self._now())
         for sums in (period, self.days.get(self.day) or page(self.days, self.day, int(time.time() // DAY_S))):
             sums[0] += requests

@@ -1,7 +1,7 @@
 """Controllers: each holds one constraint over a stream of requests, with a state of its own."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from copy import copy
 from math import exp, inf
 from typing import Any, ClassVar
@@ -50,12 +50,6 @@ class Controller:
 
     def move(self, old: int, new: int) -> None:
         """A request that was charged to one choice has gone to another."""
-
-    def observe(self, carbon_g: float, requests: int) -> None:
-        """Traffic that the router did not steer, as in a trial. With no `requests`, it is a correction."""
-
-    def recall(self, days: Mapping[int, tuple[float, float]]) -> None:
-        """The requests and grams that a ledger holds for each UTC day since 1970, routed or not."""
 
     def terms(self, choices: Choices) -> Any:
         """What gives its state a meaning, as JSON. A refitted router with the same terms goes on from it."""

@@ -190,10 +190,23 @@ class GARRouter:
         """The same picks as `route` would make one by one, with their estimates, as a table.
 
         If there are deadlines, it has a `start` too, and `attrs["waiting_saves_g"]` is the forecast saving.
+        Under a ceiling, queries are routed in the order of their timestamps. The table keeps theirs.
         """
         queries = Queries.of(queries)
+        if (order := self.in_turn(queries)) is not None:
+            named = (
+                queries if queries.query_id is not None else queries.replace(query_id=np.arange(len(order)))
+            )
+            return self.route_many(named[order]).iloc[order.argsort()].reset_index(drop=True)
         choice, violated, _ = self._pick(queries, e := self.estimate(queries))
         return table_of(queries, e, choice, violated, self.uncovered(e, choice))
+
+    def in_turn(self, queries: Queries) -> np.ndarray | None:
+        """The order in which to route these, if it is not their own: a ceiling lives through time."""
+        if self.dispatcher.ceiling is None or queries.timestamp is None:
+            return None
+        order = queries.timestamp.argsort(kind="stable")
+        return order if (np.diff(order) < 0).any() else None
 
     def decide(
         self,

@@ -202,8 +202,9 @@ class GarSettings(_model(OPTIONS)):  # type: ignore[misc]
         if after.get("budget_kg") is None:  # what belongs to a ceiling goes with it
             gone = ("volume", "period") if after.get("ceiling_g") is None else ("volume",)
             kept = {name: value for name, value in kept.items() if name not in gone}
-        elif kept.get("volume") and kept.get("period") and changes.get("period"):
-            kept["volume"] *= PERIOD_DAYS[period_named(changes["period"])] / PERIOD_DAYS[kept["period"]]
+        elif self.period and changes.get("period"):  # A year's ceiling must not become that of each month.
+            scale = PERIOD_DAYS[period_named(changes["period"])] / PERIOD_DAYS[self.period]
+            kept |= {name: kept[name] * scale for name in ("budget_kg", "volume") if kept.get(name)}
         for layer in (_stated(asked) if isinstance(changes.get("policy"), Policy) else {}, changes):
             if any(layer.get(name) is not None for name in _TARGETS):
                 kept |= {name: None for name in _TARGETS if name in kept}

@@ -180,7 +180,7 @@ def _dollars(cost: float | None = None, baseline: float | None = None) -> tuple:
 
 @dataclass
 class Totals:
-    """`Sums` for each account, and the requests and grams of each UTC day since 1970."""
+    """`Sums` for each account, and the requests, grams and unmetered calls of each UTC day since 1970."""
 
     accounts: dict[Account, tuple] = field(default_factory=dict)
     days: dict[int, tuple] = field(default_factory=dict)
@@ -199,7 +199,8 @@ class Totals:
 
     def _count(self, entry: Entry, change: tuple) -> None:
         _add(self.accounts, entry.account, change)
-        _add(self.days, int(entry.time // DAY_S), (change[0], change[_ESTIMATE] + change[_CORRECTION]))
+        grams = change[_ESTIMATE] + change[_CORRECTION]
+        _add(self.days, int(entry.time // DAY_S), (change[0], grams, change[_UNMETERED]))
 
     def add(self, other: "Totals") -> None:
         for account, sums in other.accounts.items():
@@ -234,7 +235,7 @@ class Totals:
         return cls(dict(accounts), {day: tuple(sums) for day, sums in stored["days"]})
 
 
-_ESTIMATE, _CORRECTION = map(Sums._fields.index, ("estimated_g", "correction_g"))
+_ESTIMATE, _CORRECTION, _UNMETERED = map(Sums._fields.index, ("estimated_g", "correction_g", "unmetered"))
 
 
 def _add(sums: dict[Any, tuple], key: Any, change: tuple) -> None:

@@ -1,7 +1,12 @@
 """A running router's condition, for JSON."""
 
+import time
+from collections.abc import Iterator
 from typing import Any
 
+from gar.grid.times import DAY_S
+from gar.policies.ceiling import HOLDS, Outlook
+from gar.policies.demand import period_of
 from gar.traffic.accounts import ROUTED, UNROUTED, Sums
 from gar.traffic.live import Traffic
 
@@ -14,7 +19,7 @@ def health(traffic: Traffic) -> dict[str, Any]:
         routed, unrouted = traffic.totals(ROUTED), traffic.totals(UNROUTED)
     outlook = router.outlook
     problems = [
-        outlook and outlook.status != "holds" and str(outlook),
+        *(_of_ceiling(traffic, outlook) if outlook else ()),
         standing.status not in ("holds", "none") and standing.text,
         store and store.problem,
         file and file.problem,
@@ -37,6 +42,20 @@ def health(traffic: Traffic) -> dict[str, Any]:
         about["trial"] = {"share": traffic.share, **arms}
     problems = list(filter(None, problems))
     return {"status": "degraded" if problems else "ok", "problems": problems, "router": about}
+
+
+def _of_ceiling(traffic: Traffic, outlook: Outlook) -> Iterator[str]:
+    if outlook.status != HOLDS:
+        trial = f" But only routed requests can change, and {100 * traffic.share:g}% are routed."
+        yield str(outlook) + trial * (traffic.share < 1)
+    first = period_of(int(time.time() // DAY_S), outlook.period)[0]
+    with traffic.lock:
+        unmetered = sum(sums[2] for day, sums in traffic.ledger.totals.days.items() if day >= first)
+    if unmetered:
+        yield (
+            f"The ceiling leaves out {unmetered:,} calls of this {outlook.period}, of unknown carbon. "
+            "Give each call a model of the pool, and a region."
+        )
 
 
 def _arm(sums: Sums) -> dict[str, Any]:

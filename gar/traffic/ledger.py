@@ -1,12 +1,14 @@
 """The books of live traffic: what went where, its carbon and cost, and which calls may still report."""
 
 import json
+import time
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from gar._utils import GarError
+from gar.grid.times import DAY_S
 from gar.router import GARRouter
 from gar.router.sessions import Pins
 from gar.traffic.accounts import CARRIED, ESTIMATED, Entry, Sums, Totals
@@ -33,7 +35,8 @@ class Ledger:
     Hold the `lock` around every call.
     """
 
-    def __init__(self, router: GARRouter) -> None:
+    def __init__(self, router: GARRouter, share: float = 1.0) -> None:
+        self.share = share  # of the traffic, that is routed
         self.lock, self.steering = router.lock, Steering(router)
         self.totals, self.pins = Totals(), Pins()
         self.unsaved: dict[str, Entry] | None = None  # what has changed, if a database is to be told
@@ -43,7 +46,7 @@ class Ledger:
         """Go on with another router. Each of its controllers goes on from ours that held the same limit."""
         earlier, self.steering = self.steering.checkpoint(), Steering(router)
         self.steering.inherit(earlier)
-        self.steering.recall(self.totals)
+        self.steering.recall(self.totals, self.share)
 
     def add(self, entry: Entry, charged: bool = False) -> None:
         """Count a new call. The controllers have been `charged` for one that their router just picked."""
@@ -57,6 +60,8 @@ class Ledger:
         entry = entry._replace(revision=old.revision + 1)
         self.steering.amend(entry, old)
         self._put(entry, old)
+        if entry.time // DAY_S != time.time() // DAY_S:
+            self.steering.recall(self.totals)
         return entry
 
     def note(self, call_id: str, **facts: Any) -> None:
@@ -93,6 +98,8 @@ class Ledger:
         """Count what other replicas have booked."""
         self.totals.add(news)
         self.steering.follow(news)
+        if news.days:
+            self.steering.recall(self.totals)
 
     def carry(self, part: Totals, name: str, when: float) -> list[Entry]:
         """Turn a part of the totals into opening balances, for calls that will have no rows of their own.

@@ -52,7 +52,7 @@ class Traffic:
         self.file = router if isinstance(router, RouterFile) else None
         loaded, name = (router.router, router.name) if isinstance(router, RouterFile) else (router, None)
         self.release = Release(loaded, name, live_grid)
-        self.ledger, self.lock = Ledger(self.router), self.router.lock
+        self.ledger, self.lock = Ledger(self.router, self.share), self.router.lock
         self.store: Store | None = None
         self.releases = deque([self.release], maxlen=3)  # A cascade may outlast the router that began it.
         self._open()
@@ -214,12 +214,16 @@ class Traffic:
             )
             return Usage(entry.carbon_g, entry.bill)
 
-    def cancel(self, request_id: str) -> Usage:
-        """Report a call that gave no answer. Its estimates are taken back, and it saves nothing."""
+    def cancel(self, request_id: str, for_good: bool = True) -> Usage:
+        """Report a call that gave no answer. Its estimates are taken back, and it saves nothing.
+
+        Unless that is `for_good`, a retry may still book the request anew.
+        """
         with self.lock:
             entry = self.release.meter.used(self.ledger.pending(request_id), 0, 0)
             nothing: Any = dict.fromkeys(("estimated_g", "baseline_g", "waiting_saves_g"), 0.0)
-            self.ledger.amend(entry._replace(status=FAILED, pick_g=entry.pick_g and 0.0, **nothing))
+            status = FAILED if for_good else entry.status
+            self.ledger.amend(entry._replace(status=status, pick_g=entry.pick_g and 0.0, **nothing))
             return Usage(0.0, entry.bill)
 
     def timing(self, latency_ms: float | None) -> dict[str, Any]:

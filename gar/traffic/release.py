@@ -11,6 +11,7 @@ from typing import Any
 
 from gar._utils import StrPath, read_bytes
 from gar.grid import BIDDING_ZONES, LiveGrid
+from gar.policies.ceiling import Ceiling
 from gar.router import GARRouter
 from gar.router.archive import MAX_MB
 from gar.traffic.entries import Meter
@@ -29,7 +30,9 @@ class Release:
         homes = [model.region for model in (router.choices.largest, *router.choices.today_models)]
         self.live = LiveGrid((*router.choices.regions, *homes, *BIDDING_ZONES), fallback=router.grid)
         self.router = router.replace(grid=self.live if live_grid else router.grid)
-        self.router.dispatcher.restore(router.dispatcher.state())
+        fresh = self.router.dispatcher.state()  # What a ceiling has spent is for the ledger alone to say.
+        saved = {name: state for name, state in router.dispatcher.state().items() if name != Ceiling.name}
+        self.router.dispatcher.restore(fresh | saved)
         self.name, self.meter, self.review = name, Meter(self.router, name), Review(self.router)
 
     @cached_property

@@ -21,18 +21,20 @@ class Steering:
         self.choices, self.dispatcher = router.choices, router.dispatcher
         self.controllers = router.dispatcher.controllers
         self.index: dict[Any, int] = {(one.name, one.region): i for i, one in enumerate(router.choices.items)}
+        self.ceiling = router.dispatcher.ceiling
         self._guards = [one for one in self.controllers if isinstance(one, BillGuard)]
 
     def charge(self, entry: Entry) -> None:
+        self._book(entry.carbon_g or 0.0, entry.requests, entry.arm == ROUTED)
         if entry.arm != ROUTED:
-            return self._observe(entry.carbon_g or 0.0, entry.requests)
+            return
         self._charge(entry.carbon_g or 0.0, self.index.get((entry.model, entry.region)))
         self.guard(entry.model, entry.bill, +1)
 
     def amend(self, new: Entry, old: Entry) -> None:
         extra_g = (new.carbon_g or 0.0) - (old.carbon_g or 0.0)
         if new.arm != ROUTED:
-            return self._observe(extra_g, 0)
+            return self._book(extra_g, 0, False)
         was, now = (self.index.get((entry.model, entry.region)) for entry in (old, new))
         if was is not None and now is not None and was != now:
             self.dispatcher.move(was, now)
@@ -66,8 +68,8 @@ class Steering:
             self._charge(total.estimated_g / total.calls, choice)
         if extra_g := total.correction_g if choices else total.carbon_g:
             self._settle(extra_g, self.dispatcher.ticket)
-        if any(unrouted):
-            self._observe(unrouted.carbon_g, unrouted.requests)
+        self._book(total.estimated_g if choices else 0.0, total.requests, True)
+        self._book(unrouted.carbon_g, unrouted.requests, False)
 
     def checkpoint(self) -> Checkpoint:
         return {
@@ -87,20 +89,24 @@ class Steering:
                 _logger.warning("The limit has changed, so its %r starts anew. The totals go on.", one.name)
         return taken
 
-    def recall(self, totals: Totals) -> None:
-        for controller in self.controllers:
-            controller.recall(totals.days)
+    def recall(self, totals: Totals, share: float | None = None) -> None:
+        """Set the ceiling by the ledger's days. At a start, tell it the `share` that is to be routed too."""
+        if self.ceiling is not None:
+            if share is not None:
+                self.ceiling.expect(share)
+            self.ceiling.recall(totals.days)
 
     def _charge(self, carbon_g: float, choice: int | None) -> None:
         """A choice that only another router has still counts in a budget."""
         for controller in self.controllers:
-            if choice is not None or not isinstance(controller, RegionCaps):
+            if controller is not self.ceiling and not (choice is None and isinstance(controller, RegionCaps)):
                 controller.charge(carbon_g, choice or 0)
 
     def _settle(self, extra_g: float, ticket: int) -> None:
         """Another replica's tickets may be a little ahead of ours."""
         self.dispatcher.settle(max(min(ticket, self.dispatcher.ticket - 1), 0), extra_g)
 
-    def _observe(self, carbon_g: float, requests: int) -> None:
-        for controller in self.controllers:
-            controller.observe(carbon_g, requests)
+    def _book(self, carbon_g: float, requests: int, routed: bool) -> None:
+        """The ceiling counts requests, and not calls, and those that are not routed too."""
+        if self.ceiling is not None and (carbon_g or requests):
+            self.ceiling.book(carbon_g, requests, routed)

@@ -1,16 +1,19 @@
 """A ceiling on live traffic. A hard request emits 0.4 g on the large model, and 0.04 g on the small."""
 
 import time
+from datetime import UTC, datetime
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from cli_support import FIXTURES
 from fastapi.testclient import TestClient
-from serving_support import hand_router, samples
+from serving_support import SUM, WRONG, cascade_router, hand_router, samples
 
 import gar
 from gar import Query
 from gar.service.app import create_app
-from gar.traffic import RouterFile, Traffic
+from gar.traffic import Chain, RouterFile, Traffic
 from gar.traffic.health import health
 
 HARD = Query(prompt="hard")
@@ -91,3 +94,73 @@ def test_a_running_service_takes_up_a_ceiling_and_then_a_higher_one(tmp_path):
                 status,
                 pytest.approx(traffic.totals().carbon_g / 1000),
             )
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    now = SimpleNamespace(s=datetime(2027, 3, 1, 22, tzinfo=UTC).timestamp())
+    monkeypatch.setattr(time, "time", lambda: now.s)
+    return now
+
+
+def test_carbon_belongs_to_the_day_of_its_call_whenever_it_is_heard_of(tmp_path, clock):
+    options = {"budget_kg": 1, "period": "day"}
+    with Traffic(hand_router(**options), path := tmp_path / "ledger") as one:
+        with Traffic(hand_router(**options), path) as two, two.store._turn:
+            sent = one.route_many([HARD] * 10)
+            one.store.sync()
+            clock.s += 3 * 3600
+            two.store._round()
+            assert two.router.outlook.spent_kg == 0
+        one.route(HARD), one.cancel(sent[0].id)
+        assert one.router.outlook.spent_kg == pytest.approx(0.0004)
+
+
+def test_a_further_call_of_another_replica_is_no_request(tmp_path):
+    router = cascade_router().replace(ceiling_g=1.0)
+    with Traffic(router, tmp_path / "ledger") as one, Traffic(router, tmp_path / "ledger") as two:
+        query = Query(prompt=SUM)
+        assert Chain(one, one.route(query, cascade=True), query).answered(gar.Reply(WRONG, 100, 0.3)).next
+        one.store.sync(), two.store.sync()
+        assert two.router.dispatcher.ceiling.recent == pytest.approx(one.router.dispatcher.ceiling.recent)
+
+
+def test_the_shadows_carbon_is_not_forecast_to_go_on_once_all_is_routed(tmp_path, clock):
+    def hours(traffic, count):
+        for _ in range(count):
+            clock.s += 3600
+            if traffic.share:
+                yield traffic.route(HARD).model.name
+            else:
+                yield traffic.pass_by(("large", "DE"), traffic.would([HARD])[0], HARD).model
+
+    # Four days at 4 g an hour, and the rest of the month at 0.4 g, come to 0.64 kg.
+    for shadow in (True, False):
+        with Traffic(hand_router(budget_kg=0.75), tmp_path / "ledger", shadow=shadow) as traffic:
+            assert set(hours(traffic, 96)) == {"large"}
+            assert ("0% are routed" in str(health(traffic)["problems"])) == shadow
+
+
+def test_only_the_ledger_says_what_has_been_spent_and_what_is_not_known():
+    (router := hand_router(budget_kg=0.01)).route_many([HARD] * 100)
+    with Traffic(router) as traffic:
+        assert router.outlook.status == "spent" and models(traffic, 1) == ["large"]
+        traffic.pass_by(("our own", None), None, HARD)
+        assert "leaves out 1 calls of this month" in health(traffic)["problems"][0]
+
+
+def test_a_file_is_lived_through_in_order_of_time():
+    queries = [Query(prompt="hard", timestamp=1_900_000_000 + 3000 * n) for n in range(200)]
+    order = np.random.default_rng(0).permutation(200)
+    picks, shuffled = (
+        hand_router(budget_kg=0.005, period="day").route_many(some)
+        for some in (queries, [queries[n] for n in order])
+    )
+    assert picks["model"].nunique() == 2 and shuffled["query_id"].tolist() == list(range(200))
+    assert shuffled["model"].tolist() == picks["model"][order].tolist()
+
+
+def test_a_new_period_scales_a_ceiling_that_is_not_given_anew():
+    yearly = gar.GarSettings(budget_kg=600, period="year")
+    assert yearly.replace(period="month").budget_kg == pytest.approx(50, rel=1e-3)
+    assert yearly.replace(period="month", budget_kg=70).budget_kg == 70

@@ -191,7 +191,7 @@ class Store:
                 ledger.learn(saved.totals.less(ours))
             first, self.synced_at = self.synced_at < 0, began
             if first:
-                ledger.steering.recall(ledger.totals)
+                ledger.steering.recall(ledger.totals, ledger.share)
         if self.problem:
             self.problem, self._spool.failing_since = None, inf
             _logger.warning("The ledger at %s is being written again, and has caught up.", self.name)
