@@ -35,6 +35,7 @@ NEW_ENOUGH = -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null
 PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11 python; do $$p $(NEW_ENOUGH) && echo $$p && exit; done; echo python3)
 INSTALL = -m pip install --quiet --disable-pip-version-check --no-compile
 PYTEST = $(PY) -m pytest --numprocesses $(or $(JOBS),2) --dist loadscope
+SLOW_NOTEBOOKS = 06 07 09 12 13
 PIN = .venv/bin/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --fork-strategy fewest \
 	--no-header --no-annotate $(if $(UPGRADE),--upgrade)
 
@@ -66,7 +67,7 @@ test: $(call needs,test) ## Run ruff, mypy, import-linter, the tests, the doctes
 	$(PY) -m mypy gar workbench
 	lint-imports --no-cache --no-logo
 	$(PYTEST) --nbval --nbval-current-env notebooks tests gar workbench \
-		$(addprefix --ignore notebooks/,06_price.ipynb 07_certificate.ipynb 12_cascades.ipynb)
+		$(foreach n,$(SLOW_NOTEBOOKS),--ignore-glob 'notebooks/$(n)_*')
 
 test-full: export GAR_GATEWAY_PYTHON ?= $(CURDIR)/.venv-gateway/bin/python
 test-full: $(call needs,test-full) .venv-gateway/.has-litellm ## Run the slow tests: real studies, Chromium, the wheel, LiteLLM, PostgreSQL

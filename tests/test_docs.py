@@ -90,6 +90,7 @@ def test_the_architecture_page_runs(clone):
     assert router.policy.label == "Brisk" and router.certificate.holds
 
 
+@pytest.mark.full
 def test_the_page_on_extending_runs(clone):
     names = follow("docs/extending.md")
     assert names["router"].policy.bonus == 0.05 and "Wary" in names["comparison"].table.index

@@ -93,6 +93,7 @@ def test_bills_that_are_known_exactly_need_no_margin():
     assert bill_margin(estimated, billed) == pytest.approx(2 * 0.5 * np.sqrt(2 * (1 / 400 + 1 / 2500)))
 
 
+@pytest.mark.full
 def test_compare_states_the_bill_and_recommends_nothing_past_its_limit():
     log, pool = make_log(300, skill=(1.5, 1.5, 1.5)), priced(6, 1, 2)
     free, held = (gar.compare(log, pool, keep=0.7, max_cost=limit) for limit in (None, 1.0))
