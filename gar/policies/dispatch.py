@@ -112,12 +112,9 @@ class Dispatcher:
         for controller in self.controllers:
             controller.begin(e)
         picks = self._decide(e, realised_g)
-        if (
-            e.pressed is not None
-            and np.count_nonzero(e.pressed)
-            and (met := self.policy.feasible(e)) is not None
-        ):
-            picks.violated[e.pressed & ~met[np.arange(len(e)), picks.choice]] = True
+        for moved in (e.pressed, e.kept):  # A ceiling or a conversation may take a pick past a limit.
+            if moved is not None and np.count_nonzero(moved) and (met := self.policy.feasible(e)) is not None:
+                picks.violated[(moved > 0) & ~met[np.arange(len(e)), picks.choice]] = True
         return picks if e.unserved is None else picks._replace(violated=picks.violated | e.unserved)
 
     def _decide(self, e: Estimates, realised_g: np.ndarray | None) -> Picks:
@@ -145,11 +142,6 @@ class Dispatcher:
         for controller in self.controllers:
             controller.begin(e)
         return self._in_turn(offer, e, e.carbon_g)
-
-    def charge(self, carbon_g: float, choice: int) -> None:
-        """Count a request that was not picked here."""
-        for controller in self.controllers:
-            controller.charge(carbon_g, choice)
 
     def settle(self, ticket: int, extra_g: float) -> None:
         for controller in self.controllers:

@@ -1,15 +1,14 @@
 """A comparison as one HTML page, for someone who has to decide."""
 
 from base64 import b64encode
-from importlib.resources import files
 from typing import Any
 
 import matplotlib as mpl
 import pandas as pd
-from jinja2 import Environment, StrictUndefined
 
 from gar import __version__
 from gar._utils import figures
+from gar._utils.pages import page_of
 from gar.policies import POLICIES
 from gar.report import plots, style
 from gar.report.recommendation import NO_MARGIN, RECOMMENDED, TODAY
@@ -25,12 +24,7 @@ _RULES = {
 
 
 def render(comparison: Any) -> str:
-    environment = Environment(
-        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    environment.filters |= {"figures": figures, "percent": "{:.1%}".format}
-    environment.tests["known"] = pd.notna
-    template = environment.from_string(files("gar.report").joinpath("page.html").read_text("utf-8"))
+    template = page_of("gar.report", {"figures": figures, "percent": "{:.1%}".format}, {"known": pd.notna})
     rules = {kind.label: kind.summary for kind in POLICIES.values()} | _RULES
     return template.render(
         comparison=comparison,

@@ -70,8 +70,7 @@ class Decision(NamedTuple):
         return self.model.params_under(self.max_tokens)
 
     def is_cut(self, output_tokens: float, stated: bool | None = None) -> bool:
-        """Whether its answer stopped at a limit. Unless that is stated, it did if it used all of its cap."""
-        return output_tokens >= (self.max_tokens or inf) if stated is None else bool(stated)
+        return is_cut(self.max_tokens, output_tokens, stated)
 
     @property
     def waiting_saves_g(self) -> float | None:
@@ -251,6 +250,16 @@ class Explanation:
 
     def _repr_html_(self) -> str:
         return f"<pre>{escape(repr(self))}</pre>"
+
+
+def is_cut(cap: int | None, output_tokens: float, stated: bool | None) -> bool:
+    """Whether an answer stopped at a limit. Unless that is stated, it did if it used all of its cap."""
+    return output_tokens >= (cap or inf) if stated is None else bool(stated)
+
+
+def check_tokens(output_tokens: float, input_tokens: float) -> None:
+    if not all(0 <= count < inf for count in (output_tokens, input_tokens)):
+        raise GarError(f"The token counts are {output_tokens} and {input_tokens}. Give 0 or more.")
 
 
 def new_id() -> str:

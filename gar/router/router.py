@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
-from math import isfinite, isnan
+from math import isnan
 from threading import RLock
 from typing import TYPE_CHECKING, Any, Self
 from warnings import warn
@@ -31,7 +31,7 @@ from gar.policies.certificate import GRID_TOLERANCE, Certificate
 from gar.policies.choices import Kept
 from gar.policies.dispatch import Dispatcher
 from gar.router import archive, storage
-from gar.router.decision import NO_CERTIFICATE, Decision, Explanation, if_known, new_id
+from gar.router.decision import NO_CERTIFICATE, Decision, Explanation, check_tokens, if_known, new_id
 from gar.router.run import Reply, Run
 from gar.router.sessions import Conversations, Pins
 from gar.router.settings import OPTIONS, GarSettings
@@ -342,8 +342,7 @@ class GARRouter:
         `cut` is as in `gar.Reply`.
         """
         prompt_tokens = receipt.input_tokens if input_tokens is None else input_tokens
-        if not all(isfinite(count) and count >= 0 for count in (output_tokens, prompt_tokens)):
-            raise GarError(f"The token counts are {output_tokens} and {prompt_tokens}. Give 0 or more.")
+        check_tokens(output_tokens, prompt_tokens)
         start, region = receipt.start, receipt.model.region
         known = None if start is None else self.known_grams_per_wh(region, start.timestamp())
         energy_wh = self.energy_wh(receipt.model.name, output_tokens, prompt_tokens)

@@ -84,11 +84,7 @@ class Conversations(Controller):
             in_time = self._able & policy.in_time(e)
             self._able = np.where(in_time.any(axis=1, keepdims=True), in_time, self._able)
         e.kept = self._kept = np.zeros(len(e), dtype=int)
-        picks = dispatcher.led_by(self).decide(e)
-        if self._kept.any() and (feasible := policy.feasible(e)) is not None:
-            broken = (self._kept > 0) & ~feasible[np.arange(len(e)), picks.choice]
-            return picks._replace(violated=picks.violated | broken)
-        return picks
+        return dispatcher.led_by(self).decide(e)
 
     def steer(self, values: list[float], costs: list[float], price: float) -> list[float]:
         if self._wanted >= 0 and self._choice is None:  # Other controllers have barred its model.

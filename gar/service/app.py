@@ -95,8 +95,9 @@ def create_app(
     async def take_feedback(request: Request) -> Response:
         """Report a call's real tokens, latency and cost, once. A cascade judges its answer, and may go on."""
         traffic = running()
-        judges = any(release.router.policy.judges for release in traffic.releases)
-        body = parse(FeedbackBody, await limited(request, ANSWER_MB if judges else FEEDBACK_MB).body())
+        body = parse(
+            FeedbackBody, await limited(request, ANSWER_MB if traffic.judges else FEEDBACK_MB).body()
+        )
         answer, status = await feedback.take(traffic, body)
         return Response(to_json(answer), status, media_type="application/json")
 

@@ -39,7 +39,7 @@ class Feedback:
 
     async def take(self, traffic: Traffic, body: FeedbackBody) -> tuple[dict[str, Any], int]:
         """The reply and its status."""
-        judges = any(release.router.policy.judges for release in traffic.releases)
+        judges = traffic.judges
         if judges or body.id not in traffic.ledger.latest:  # A cascade must not go on from a call twice.
             await traffic.synced(filter(_ID.fullmatch, (body.id, *(one.id for one in body.earlier))))
         if body.id in self._kept:

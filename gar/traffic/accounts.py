@@ -3,12 +3,11 @@
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from math import inf
 from operator import add, sub
 from typing import Any, NamedTuple, Self
 
 from gar.grid.times import DAY_S
-from gar.router.decision import Bill
+from gar.router.decision import Bill, is_cut
 
 ROUTED, UNROUTED = "routed", "unrouted"
 ESTIMATED, REPORTED, CACHED, FAILED, CARRIED = "estimated", "reported", "cached", "failed", "carried"
@@ -144,7 +143,7 @@ class Entry(NamedTuple):
         return Account(self.arm, self.model, self.region)
 
     def is_cut(self, output_tokens: float, stated: bool | None = None) -> bool:
-        return output_tokens >= (self.max_tokens or inf) if stated is None else bool(stated)
+        return is_cut(self.max_tokens, output_tokens, stated)
 
     def supersedes(self, stored: "Entry") -> bool:
         """The first feedback to reach the database stands."""

@@ -9,7 +9,7 @@ import numpy as np
 from gar._utils import GarError
 from gar.data import ModelMetadata
 from gar.router import Decision, GARRouter
-from gar.router.decision import Bill, if_known, new_id
+from gar.router.decision import Bill, check_tokens, if_known, new_id
 from gar.traffic.accounts import ESTIMATED, ROUTED, UNROUTED, Entry
 
 MAX_LABEL = 200
@@ -105,8 +105,7 @@ class Meter:
     ) -> Entry:
         """With the energy, carbon and dollars of these tokens, or the `cost_usd` that was billed."""
         read = (sent.input_tokens or 0.0) if input_tokens is None else float(input_tokens)
-        if not all(0 <= count < np.inf for count in (output_tokens, read)):
-            raise GarError(f"The token counts are {output_tokens} and {read}. Give 0 or more.")
+        check_tokens(output_tokens, read)
         if cost_usd is not None and not 0 <= cost_usd < np.inf:
             raise GarError(f"cost_usd is {cost_usd}. Give a number, 0 or more.")
         energy_wh: float | None

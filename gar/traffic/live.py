@@ -64,6 +64,11 @@ class Traffic:
     def router(self) -> GARRouter:
         return self.release.router
 
+    @property
+    def judges(self) -> bool:
+        """Whether feedback may be a cascade's, of this router or of one just before it."""
+        return any(release.router.policy.judges for release in self.releases)
+
     def refresh(self) -> bool:
         """Take up the new router, if one has been loaded. Call this between requests: choices may change."""
         if self.file is None or (release := self.file.take()) is None:

@@ -1,13 +1,13 @@
 """A footprint as text, and as HTML."""
 
 from importlib.metadata import version
-from importlib.resources import files
 from typing import Any
 
 import pandas as pd
 
 from gar import __version__
 from gar._utils import columns, figures
+from gar._utils.pages import page_of
 from gar.traffic.footprint import inventory
 from gar.traffic.footprint.usage import FIGURES
 
@@ -89,13 +89,7 @@ def labels_in(rows: Rows) -> int:
 
 def html(result: Any, whole: bool) -> str:
     """The page, or only its tables and notes for a notebook."""
-    from jinja2 import Environment, StrictUndefined
-
-    environment = Environment(
-        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    environment.filters |= {"amount": amount, "share": share, "labels_in": labels_in}
-    template = environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
+    template = page_of(__package__, {"amount": amount, "share": share, "labels_in": labels_in})
     days = [f"{pd.Timestamp(time, unit='s', tz=result.timezone):%Y-%m-%d}" for time in result.span or ()]
     return template.render(
         whole=whole,
