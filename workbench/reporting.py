@@ -14,6 +14,8 @@ from gar.studies import Study
 from workbench import plots, tables
 from workbench.tables import escape
 
+ANSWER = "**The answer.** "
+
 
 class Report:
     """One notebook's section of a study's report. `notebook` is its file's stem, such as "02_policies".
@@ -27,12 +29,19 @@ class Report:
         self.notebook, self.number = notebook, notebook.split("_")[0]
         self.out = Path(out) if out else None
         self._blocks: dict[str, str] = {}  # by name, so that a cell that is run twice adds nothing
+        self._answers: dict[str, None] = {}
         self._add("", f"## {self.number}. {escape(title)}")
 
     def say(self, sentence: str) -> None:
         """A computed sentence."""
         _show({"text/markdown": escape(sentence)})
         self._add(sentence, escape(sentence))
+
+    def answer(self, sentence: str) -> None:
+        """A computed sentence that answers the notebook's question. The section has them as one paragraph."""
+        _show({"text/markdown": escape(sentence)})
+        self._answers[escape(sentence)] = None
+        self._add(ANSWER, ANSWER + " ".join(self._answers))
 
     def table(
         self,

@@ -45,6 +45,15 @@ def test_running_the_cells_again_writes_the_same_bytes(shown, tmp_path):
     assert all(f"({file})".encode() in runs[0]["02_policies.md"] for file in files)
 
 
+def test_the_answer_is_one_paragraph_however_often_its_cell_is_run(shown, tmp_path):
+    report = reporting.Report(STUDY, "02_policies", "Why?", tmp_path)
+    for sentence in ["It saves *half*.", "It keeps 95%."] * 2:
+        report.answer(sentence)
+    paragraphs = (tmp_path / "02_policies.md").read_text().strip().split("\n\n")
+    assert paragraphs[1:] == ["**The answer.** It saves &#42;half&#42;. It keeps 95%."]
+    assert shown[1] == {"text/markdown": "It keeps 95%."}
+
+
 def test_a_slider_redraws_and_a_refusal_keeps_the_picture():
     def draw(height):
         if height > 2:
