@@ -25,7 +25,7 @@ from .estimators import LinearCarbonEstimator as LinearCarbonEstimator
 from .estimators import LogisticAccuracyEstimator as LogisticAccuracyEstimator
 from .estimators import QuantileLatencyEstimator as QuantileLatencyEstimator
 from .estimators import SharedAccuracyEstimator as SharedAccuracyEstimator
-from .report.comparison import compare as compare
+from .report.comparing import compare as compare
 from .router.decision import Decision as Decision
 from .router.fitting import fit as fit
 from .router.router import GARRouter as GARRouter

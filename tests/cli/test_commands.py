@@ -15,7 +15,7 @@ from cli_support import FIXTURES, table
 import gar
 from gar.cli import console, main
 from gar.policies import built_in
-from gar.report.comparison import fit_command
+from gar.report.comparing import fit_command
 
 GAR = [sys.executable, "-m", "gar"]
 ROUTER = FIXTURES / "router-v1-price.gar"

@@ -11,7 +11,7 @@ import gar
 from gar import GarError, GARRouter, GarSettings
 from gar.cli.options import given
 from gar.grid import FixedGrid
-from gar.report.comparison import fit_command
+from gar.report.comparing import fit_command
 from gar.router.fitting import checked, prepared
 
 SCORES = {"small": (1, 0), "large": (1, 1)}
