@@ -1,10 +1,10 @@
-"""Rules for text: matching a name, splitting a list, safe CSV, rounded numbers and columns."""
+"""Rules for text: matching a name, splitting a list, safe CSV, rounded numbers, amounts and columns."""
 
 import csv
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from math import isfinite
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -62,6 +62,51 @@ def figures(value: float, digits: int = 3) -> str:
         return f"{value:g}"
     rounded = f"{value:.{digits - 1}e}"
     return f"{float(rounded):,.{max(digits - 1 - int(rounded.split('e')[1]), 0)}f}"
+
+
+class CarbonUnit(NamedTuple):
+    """The unit that amounts of carbon are shown in. Those that are read together, as in a column, share one.
+
+    >>> unit = CarbonUnit.of([0.0042, 0.31, 1.5])
+    >>> unit.name, unit.number(0.0042), unit.amount(1.5)
+    ('mg', '4.20', '1,500 mg')
+    """
+
+    name: str
+    grams: float
+
+    @classmethod
+    def of(cls, grams: Iterable[float]) -> "CarbonUnit":
+        """The largest unit in which the middle amount is 1 or more."""
+        sizes = sorted(abs(amount) for amount in grams if amount and isfinite(amount)) or [1.0]
+        middle = float(f"{sizes[(len(sizes) - 1) // 2]:.3g}")
+        units = cls("tonnes", 1e6), cls("kg", 1e3), cls("g", 1.0)
+        return next((unit for unit in units if middle >= unit.grams), cls("mg", 1e-3))
+
+    def number(self, grams: float) -> str:
+        return figures(round(grams, 12) / self.grams)  # less than that is rounding error
+
+    def amount(self, grams: float) -> str:
+        return f"{self.number(grams)} {self.name}"
+
+
+def carbon(grams: float) -> str:
+    """One amount of carbon, in the unit that suits it.
+
+    >>> carbon(0.000012), carbon(0.0456), carbon(0.9999), carbon(52_000), carbon(3.4e6), carbon(0)
+    ('0.0120 mg', '45.6 mg', '1.00 g', '52.0 kg', '3.40 tonnes', '0 g')
+    """
+    return CarbonUnit.of([grams]).amount(grams)
+
+
+def dollars(usd: float) -> str:
+    """A sum of money. One request costs too little to read, so show `dollars(1000 * usd)` for 1,000 of them.
+
+    >>> dollars(0.01234), dollars(12.3), dollars(-1234.5), dollars(0)
+    ('$0.0123', '$12.30', '-$1,230', '$0')
+    """
+    size = round(abs(usd), 12)
+    return f"{'-' * bool(size and usd < 0)}${f'{size:.2f}' if 1 <= size < 100 else figures(size)}"
 
 
 def columns(rows: Sequence[Sequence[str]], align: str) -> str:
