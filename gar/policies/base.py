@@ -169,6 +169,10 @@ class Policy:
         return feasible
 
     def offer(self, e: Estimates) -> Offer:
+        return self.plain_offer(e)
+
+    def plain_offer(self, e: Estimates) -> Offer:
+        """The offer with no safeguards."""
         offer = self._offer(e)
         if self.dollar_price:
             return offer._replace(gain=offer.gain - self.dollar_price * e.cost_usd)

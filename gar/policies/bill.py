@@ -11,7 +11,7 @@ from gar._utils import figures
 from gar.data.billing import no_price
 from gar.policies.choices import Estimates
 from gar.policies.controllers import Controller
-from gar.policies.dispatch import NOISE, RUN, at_rest, least_price
+from gar.policies.dispatch import NOISE, RUN, best, least_price, values_at_rest
 
 LEAST, MOST = 1e-4, 1e6  # the price of dollars, in gain for the bill of a mean request
 
@@ -42,6 +42,14 @@ class BillGuard(Controller):
         if self._wanted < 0:
             self._wanted = values.index(max(values))
         return [value if usd <= room else -inf for value, usd in zip(values, over, strict=True)]
+
+    def steer_among(
+        self, choices: list[int], values: list[float], costs: list[float], price: float
+    ) -> list[float] | None:
+        for choice in choices:
+            if not ((usd := self._batch[1].item(self._row, choice)) <= 0 or usd <= self.saved_usd):
+                return None
+        return values
 
     def closed(self, e: Estimates) -> np.ndarray:
         return overruns(e.replace(follows=True), self.policy) > max(self.saved_usd, 0.0)
@@ -107,13 +115,18 @@ def with_dollar_price(policy: Any, e: Estimates) -> Any:
     if getattr(policy, "plan", None):  # a cascade's takes its answers to find
         return policy
     e = e.sample()
-    offer = replace(policy, dollar_price=0.0).offer(e)
-    usd, over, rows = e.cost_usd, overruns(e, policy), np.arange(len(e))
+    values = values_at_rest(replace(policy, dollar_price=0.0).plain_offer(e), policy, e.choices)
+    # A model is billed the same in every region, so only its best one can win.
+    rows, usd = np.arange(len(e)), e.cost_usd
+    cells, mean_usd = e.choices.best_of_each_model(values) + len(e.choices) * rows[:, None], usd.mean()
+    arrays = values, usd, overruns(e, policy), e.p, e.latency_ms, e.carbon_g
+    values, usd, over, *ties = (np.asfortranarray(array.take(cells)) for array in arrays)
+    few = Estimates(e.choices, *ties)
 
     def spent(price: float) -> np.ndarray:
-        return over[rows, at_rest(offer._replace(gain=offer.plain_gain - price * usd), policy, e)]
+        return over[rows, best(values - price * usd, few)]
 
-    return replace(policy, dollar_price=least_dollar_price(spent, usd.mean()))
+    return replace(policy, dollar_price=least_dollar_price(spent, mean_usd))
 
 
 def least_dollar_price(spent: Callable[[float], np.ndarray], mean_usd: float, steps: int = 12) -> float:

@@ -1,6 +1,7 @@
 """GAR-Budget: the most accuracy within a carbon budget, and the headroom that this takes."""
 
 from bisect import bisect_left
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from typing import Annotated, Self
@@ -24,6 +25,8 @@ HEADROOMS = (0.02, 0.04, 0.06, 0.08, 0.1, 0.12, 0.14, 0.16, 0.18, 0.2, 0.23, 0.2
 # But past a point, headroom only chases the log's few runaway answers, and then the aim itself is enough.
 WINDOWS_OVER, AMPLE_HEADROOM = 0.05, 0.23
 MAX_REQUESTS = 20_000
+
+Spending = Callable[[float], tuple[float, Result]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +57,8 @@ class Budget(Price, name="budget", label="GAR-Budget"):
 
     def fit(self, backtest: Backtest) -> Self:
         policy, backtest = with_budget(self, backtest), backtest[:MAX_REQUESTS]
-        price, run = policy.at_fixed_price(backtest)
+        spending = policy._spending(backtest)
+        price, run = spending(1.0)
         if (least := run.carbon_g.mean()) > policy.budget_g:
             policy = policy.replace(price=price).noting(
                 f"The budget of {policy.budget_g:.3g} g cannot be met: the least that the pool and the "
@@ -64,7 +68,7 @@ class Budget(Price, name="budget", label="GAR-Budget"):
             policy = policy.replace(price=price)
         else:
             given = self.headroom != Budget.headroom
-            policy = policy._with_headroom(backtest, (self.headroom,) if given else HEADROOMS)
+            policy = policy._with_headroom(backtest, spending, (self.headroom,) if given else HEADROOMS)
         return policy if self.price == Budget.price else policy.replace(price=self.price)
 
     def sweep(self, backtest: Backtest, points: int) -> dict[float, Self]:
@@ -72,23 +76,31 @@ class Budget(Price, name="budget", label="GAR-Budget"):
 
     def at_fixed_price(self, backtest: Backtest, share: float = 1.0) -> tuple[float, Result]:
         """The lowest unmoving price that spends at most that `share` of the budget here, and its result."""
-        assert self.budget_g is not None
-        e, most_g = backtest.estimates, share * self.budget_g
+        return self._spending(backtest)(share)
+
+    def _spending(self, backtest: Backtest) -> Spending:
+        """`at_fixed_price` for any share. Their searches begin with the same prices, which are tried once."""
+        e, budget_g = backtest.estimates, self.budget_g or 0
         offer = self.offer(e)
 
         def run(price: float) -> Result:
             policy = with_shadow_prices(self.replace(price=price), e)
             return backtest.score(at_rest(policy.offer(e) if policy.max_cost else offer, policy, e))
 
-        price = least_price(lambda price: run(price).carbon_g.mean() <= most_g, MIN_PRICE, MAX_PRICE, 14)
-        return price, run(price)
+        mean_g = cache(lambda price: run(price).carbon_g.mean())
 
-    def _with_headroom(self, backtest: Backtest, headrooms: tuple[float, ...]) -> Self:
+        def spending(share: float) -> tuple[float, Result]:
+            price = least_price(lambda price: mean_g(price) <= share * budget_g, MIN_PRICE, MAX_PRICE, 14)
+            return price, run(price)
+
+        return spending
+
+    def _with_headroom(self, backtest: Backtest, spending: Spending, headrooms: tuple[float, ...]) -> Self:
         """The least headroom that keeps the windows within the budget here."""
 
         @cache
         def tried(headroom: float) -> tuple[float, Self]:
-            start = self.at_fixed_price(backtest, 1 - headroom)[0]
+            start = spending(1 - headroom)[0]
             policy = with_shadow_prices(self.replace(headroom=headroom, price=start), backtest.estimates)
             return backtest.replay(policy).windows_over(self.budget_g or 0, self.window or 1), policy
 

@@ -209,6 +209,8 @@ class Choices:
         self._unit: tuple[list[float], float] = [], 0.0  # the last mean intensities, and their unit
         self._one_each = self.model.tolist() == list(range(len(pool)))
         self.first_of = {model: i for i, model in reversed(list(enumerate(self.model.tolist())))}
+        self._starts = np.flatnonzero(np.diff(self.model, prepend=-1))  # a model's choices are side by side
+        self._widths = np.diff(self._starts, append=len(self))
         self._delayed = bool(self.network_ms.any())
 
     def __len__(self) -> int:
@@ -311,8 +313,14 @@ class Choices:
 
     def over_regions(self, reduce: np.ufunc, by_choice: np.ndarray) -> np.ndarray:
         """For each choice, the least, the sum or the like of the values of all its model's choices."""
-        first = np.diff(self.model, prepend=-1) != 0
-        return reduce.reduceat(by_choice, np.flatnonzero(first), axis=-1).take(first.cumsum() - 1, axis=-1)
+        if self._one_each:
+            return by_choice
+        return reduce.reduceat(by_choice, self._starts, axis=-1).repeat(self._widths, axis=-1)
+
+    def best_of_each_model(self, values: np.ndarray) -> np.ndarray:
+        """A column for each model that is on offer: the first of its choices with the greatest value."""
+        parts = np.split(values, self._starts[1:], axis=1)
+        return np.column_stack([part.argmax(axis=1) for part in parts]) + self._starts
 
     def has_every_model(self, mask: np.ndarray) -> np.ndarray:
         """For each row of a mask of choices, whether it leaves each model some region."""

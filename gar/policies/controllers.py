@@ -34,6 +34,19 @@ class Controller:
         """One request's value of each choice, less this controller's own charges. -inf bars a choice."""
         return values
 
+    def steer_among(
+        self, choices: list[int], values: list[float], costs: list[float], price: float
+    ) -> list[float] | None:
+        """A short cut for batches: `steer`, given only the best choice of each of the `groups`.
+
+        None where it would bar some of a group and not the rest, or has no short cut. Then `steer` is called.
+        """
+        return None
+
+    def groups(self) -> Sequence[int] | None:
+        """A label for each choice, the same for those that `steer` charges alike. None if that is all."""
+        return None
+
     def nearest(self, values: list[float]) -> list[float]:
         """Where `steer` bars all that is left: the values of the choices that break its limit least."""
         return values
@@ -59,6 +72,10 @@ class Controller:
 
     def restore(self, state: dict[str, Any]) -> None:
         vars(self).update({key: copy(state[key]) for key in self.moving})
+
+    def __init_subclass__(cls) -> None:
+        if "steer" in vars(cls) and "steer_among" not in vars(cls):  # an inherited one would go round it
+            cls.steer_among = Controller.steer_among  # type: ignore[method-assign]
 
 
 class Pacer(Controller, ABC):
@@ -143,6 +160,11 @@ class GuardedPacer(Pacer):
         pairs = list(zip(values, costs, strict=True))
         room = max(self.room, min([cost for value, cost in pairs if value > -inf], default=inf))
         return [value if cost <= room else -inf for value, cost in pairs]
+
+    def steer_among(
+        self, choices: list[int], values: list[float], costs: list[float], price: float
+    ) -> list[float] | None:
+        return values if max(costs) <= self.room else None
 
     def update(self, spend: float, requests: int) -> None:
         self.price = _descend(self.price, self.STEP * (spend - requests * self.aim))

@@ -1,8 +1,11 @@
 """From a policy's offer to picks: the one loop behind a single request, a replay and the service."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from copy import copy
-from math import inf, isnan
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, repeat
+from math import inf, isnan, nan
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -10,11 +13,15 @@ import numpy as np
 from gar._utils import GarError
 from gar.policies.ceiling import Ceiling
 from gar.policies.choices import Choices, Estimates
+from gar.policies.contenders import Contenders, contenders
 from gar.policies.controllers import Controller, Pacer
 
 CHUNK = 4096
 RUN = 10_000  # a promise is for a run of this many requests, and not just for endless traffic
 NOISE = 1e-12  # values this close are tied, so that rounding never decides a pick
+LEAD = 1.5 * NOISE  # and a value this far ahead is not tied, however it is rounded
+FEW = 32  # for fewer requests than this, it does not pay to find their contenders
+BLOCK = 512  # where the price moves, they are found for this many at a time
 
 
 class Offer(NamedTuple):
@@ -85,7 +92,7 @@ class Dispatcher:
         self.pacers = [one for one in self.controllers if isinstance(one, Pacer)]
         self.ceiling = next((one for one in self.controllers if isinstance(one, Ceiling)), None)
         self.limited = len(self.controllers) > (self.ceiling is not None)  # by more than a ceiling
-        self._steering = [one.steer for one in self.controllers if type(one).steer is not Controller.steer]
+        self._steering = [one for one in self.controllers if type(one).steer is not Controller.steer]
         for i, one in enumerate(self.controllers):
             one.later = self.controllers[i + 1 :]
 
@@ -176,25 +183,59 @@ class Dispatcher:
 
     def _in_turn(self, offer: Offer, e: Estimates, charged_g: np.ndarray) -> Picks:
         # Each pick moves the price of the next. On rows this short, lists beat arrays several times over.
-        pacers, controllers, steering = self.pacers, self.controllers, self._steering
+        pacers, steering, charges = self.pacers, self._steering, [one.charge for one in self.controllers]
         price, only = self.policy.price, pacers[0] if len(pacers) == 1 else None
-        picks, prices, violated = [], [], offer.violated
-        for i, (gains, costs) in enumerate(zip(offer.gain.tolist(), offer.cost.tolist(), strict=True)):
+        picks, prices, ties = [], [], _Ties(offer, e, price)
+        for i, (choices, gains, costs, low, high) in enumerate(self._contenders(offer)):
             if pacers:
                 price = self.price if only is None else only.price
-            values = [gain - price * cost for gain, cost in zip(gains, costs)]  # noqa: B905
-            for steer in steering:
-                values = steer(values, costs, price)
-            if (pick := _clearly_best(values)) is None:
-                if max(values) == -inf:
-                    values, broken = self._second_best(offer, e, i, price)
-                    violated[i] = violated[i] or broken
-                pick = best(np.array([values]), e[i : i + 1]).item()
-            for controller in controllers:
-                controller.charge(charged_g.item(i, pick), pick, costs[pick])
+            place = None
+            if low < price < high:
+                values: Any = [gain - price * cost for gain, cost in zip(gains, costs)]  # noqa: B905
+                for one in steering:
+                    if (values := one.steer_among(choices, values, costs, price)) is None:
+                        break
+                else:
+                    place = _clearly_best(values) if len(values) > 1 else 0 if values[0] > -inf else None
+            if place is None:
+                pick, cost = self._among_all(offer, e, i, price, ties)
+            else:
+                pick, cost = choices[place], costs[place]
+            for charge in charges:
+                charge(charged_g.item(i, pick), pick, cost)
             picks.append(pick)
             prices.append(price)
-        return Picks(np.array(picks, dtype=np.intp), violated, np.array(prices))
+        return Picks(np.array(picks, dtype=np.intp), offer.violated, np.array(prices))
+
+    def _contenders(self, offer: Offer) -> Iterable[Contenders]:
+        """Those of each request, where it pays to find them and every controller can do with them."""
+        n, width = offer.gain.shape
+        if n < FEW or any(type(one).steer_among is Controller.steer_among for one in self._steering):
+            return repeat(([], [], [], nan, nan), n)
+        groups = list(zip([0] * width, *filter(None, (one.groups() for one in self._steering)), strict=True))
+        size, moves = BLOCK if self.pacers else n, bool(self.pacers)
+        return chain.from_iterable(  # each block is at the price that it starts on
+            contenders(offer.gain[i : i + size], offer.cost[i : i + size], groups, self.price, LEAD, moves)
+            for i in range(0, n, size)
+        )
+
+    def _among_all(
+        self, offer: Offer, e: Estimates, row: int, price: float, ties: "_Ties"
+    ) -> tuple[int, float]:
+        """One request's pick, and its cost."""
+        costs = offer.cost[row].tolist()
+        values = plain = [gain - price * cost for gain, cost in zip(offer.gain[row].tolist(), costs)]  # noqa: B905
+        for one in self._steering:
+            values = one.steer(values, costs, price)
+        if (pick := _clearly_best(values)) is None:
+            if max(values) == -inf:
+                values, broken = self._second_best(offer, e, row, price)
+                offer.violated[row] |= broken
+            if values is plain and price == ties.price:
+                pick = ties.broken.item(row)
+            elif (pick := _clearly_best(values)) is None:
+                pick = best(np.array([values]), e[row : row + 1]).item()
+        return pick, costs[pick]
 
     def _second_best(self, offer: Offer, e: Estimates, row: int, price: float) -> tuple[list[float], bool]:
         """Values for a request whose choices the controllers all bar, and whether that breaks a limit.
@@ -205,8 +246,8 @@ class Dispatcher:
         for mask, broken in ((offer.feasible, False), (e.allowed, True)):
             gain = e.p[row] if mask is None else np.where(mask[row], e.p[row], -inf)
             values = (gain - price * offer.cost[row]).tolist()
-            for steer in self._steering:
-                values = steer(values, costs, price)
+            for one in self._steering:
+                values = one.steer(values, costs, price)
             if max(values) > -inf:
                 return values, broken
         in_order = sorted(self.controllers, key=lambda one: one.gives_way)
@@ -218,10 +259,30 @@ class Dispatcher:
         return values, True
 
 
+@dataclass
+class _Ties:
+    """The picks at a policy's starting price, found for a whole batch when its first tie is met.
+
+    Ties come in crowds: at a price of 0, all of a model's regions are tied.
+    """
+
+    offer: Offer
+    e: Estimates
+    price: float
+
+    @cached_property
+    def broken(self) -> np.ndarray:
+        return best(self.offer.gain - self.price * self.offer.cost, self.e)
+
+
 def at_rest(offer: Offer, policy: Any, e: Estimates) -> np.ndarray:
     """The picks at a policy's starting price and shadow prices, were neither ever to move."""
-    cost = offer.cost + shadow_prices_of(policy, e.choices) if e.choices.capped else offer.cost
-    return best(offer.gain - policy.price * cost, e)
+    return best(values_at_rest(offer, policy, e.choices), e)
+
+
+def values_at_rest(offer: Offer, policy: Any, choices: Choices) -> np.ndarray:
+    cost = offer.cost + shadow_prices_of(policy, choices) if choices.capped else offer.cost
+    return offer.gain - policy.price * cost
 
 
 def shadow_prices_of(policy: Any, choices: Choices) -> np.ndarray | float:
