@@ -2,4 +2,14 @@
 
 from gar._utils.errors import GarError, describe, require, suggest
 from gar._utils.files import StrPath, read_bytes, read_text, write_atomically
-from gar._utils.text import CarbonUnit, carbon, columns, dollars, figures, in_any_case, split_list, to_csv
+from gar._utils.text import (
+    CarbonUnit,
+    carbon,
+    columns,
+    dollars,
+    figures,
+    in_any_case,
+    split_list,
+    to_csv,
+    wrapped,
+)

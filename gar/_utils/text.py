@@ -2,6 +2,7 @@
 
 import csv
 import re
+import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from math import isfinite
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -10,6 +11,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 T = TypeVar("T")
+WIDTH = 80  # of text, where no terminal says otherwise
 
 # A cell that a spreadsheet would run. One that only looks so after apostrophes counts too, so that dropping
 # the first apostrophe always undoes the change.
@@ -118,3 +120,17 @@ def columns(rows: Sequence[Sequence[str]], align: str) -> str:
     """
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map("{:{}{}}".format, row, align, widths)).rstrip() for row in rows)
+
+
+def wrapped(text: str, width: int = WIDTH, lead: str = "") -> str:
+    """A paragraph that hangs from its `lead`. A name, a flag or a path is never split.
+
+    >>> print(wrapped("Send it to llama-3.1-8b today.", 22, "Next  "))
+    Next  Send it to
+          llama-3.1-8b
+          today.
+    """
+    wrapper = textwrap.TextWrapper(
+        width, lead, " " * len(lead), break_long_words=False, break_on_hyphens=False
+    )
+    return wrapper.fill(text)

@@ -6,9 +6,8 @@ from typing import Annotated, Any
 import typer
 
 import gar
-from gar._utils import columns
 from gar.cli import options
-from gar.cli.console import progress, say, show, write_csv
+from gar.cli.console import progress, say, say_in_prose, show, width, write_csv
 from gar.cli.inputs import check_output, read_grids
 from gar.report.tasks import task_table
 
@@ -29,8 +28,9 @@ def compare(
 ) -> None:
     """Compare every policy and baseline on a log.
 
-    It recommends a router, or a single model where that is as good, and gives the command that fits it.
-    --policy names the router to recommend. No query is scored by a router that was fitted or tuned on it.
+    It recommends a router, or a single model where that is as good. Then it gives the saving, the risk,
+    the command that fits it, and the full table. --policy names the router to recommend.
+    No query is scored by a router that was fitted or tuned on it.
 
     \b
     gar compare runs.csv --pool pool.toml --out report
@@ -45,15 +45,11 @@ def compare(
         result = gar.compare(gar.read_log(log), models, chosen, grid=grid, progress=tell, inputs=inputs)
         if out:
             result.save(out / REPORT)
-    say(*result.assumptions, result.certificate, " ")
     if as_csv:
         write_csv(result.table.reset_index())
+        say(result.summary(width()), "\n" + task_table(*result.by_task()))
     else:
-        table = result.readable()
-        show(
-            columns([list(table), *table.to_numpy().tolist()], "<" + ">" * (table.shape[1] - 2) + "<") + "\n"
-        )
-    if tasks := task_table(*result.by_task()):
-        show(tasks + "\n", err=as_csv)
-    show(result.summary(), err=as_csv)
+        show(result.text(width()))
+    say("\nWhat these figures rest on:")
+    say_in_prose(*result.assumptions, result.certificate, lead="- ")
     say(out and f"\nThe report is in {out / REPORT}.")

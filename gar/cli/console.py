@@ -1,6 +1,7 @@
 """Data to standard output, and messages and progress to standard error."""
 
 import re
+import shutil
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -9,7 +10,8 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from gar._utils import to_csv
+from gar._utils import to_csv, wrapped
+from gar._utils.text import WIDTH
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,6 +30,17 @@ def say(*messages: object) -> None:
     """Print each message that is not empty, on standard error."""
     for message in filter(None, messages):
         show(message, err=True)
+
+
+def say_in_prose(*messages: object, lead: str = "") -> None:
+    """As `say`, for sentences. They are wrapped on a terminal, and keep to one line each in a log."""
+    for text in map(str, filter(None, messages)):
+        say(wrapped(text, width(), lead) if sys.stderr.isatty() else lead + text)
+
+
+def width() -> int:
+    """How wide to make text: as the terminal is, but not too wide to read."""
+    return min(max(shutil.get_terminal_size((WIDTH, 24)).columns, 40), 120)
 
 
 def write(text: str) -> None:

@@ -8,7 +8,7 @@ import typer
 
 import gar
 from gar.cli import options
-from gar.cli.console import progress, say
+from gar.cli.console import progress, say, say_in_prose
 from gar.cli.inputs import check_output, read_grids
 from gar.report.tasks import task_table
 
@@ -45,12 +45,7 @@ def fit(
         router = gar.fit(gar.read_log(log), models, chosen, grid=grid, progress=tell)
         router.save(out)
     certificate = router.certificate
-    say(
-        *router.notes,
-        *router.pool.sources(),
-        router.grid.describe(router.choices.regions),
-        certificate and task_table(certificate.tasks, certificate.certified_tasks, certificate.kept_of),
-        certificate,
-        router.policy.alone is not router.policy and CASCADES,
-        f"Saved {router.policy.label} in {out}. Try: {shlex.join(['gar', 'route', str(out), 'a prompt'])}",
-    )
+    say_in_prose(*router.notes, *router.pool.sources(), router.grid.describe(router.choices.regions))
+    say(certificate and task_table(certificate.tasks, certificate.certified_tasks, certificate.kept_of))
+    say_in_prose(certificate, router.policy.alone is not router.policy and CASCADES)
+    say(f"Saved {router.policy.label} in {out}. Try: {shlex.join(['gar', 'route', str(out), 'a prompt'])}")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import gar
-from gar._utils import GarError, figures
+from gar._utils import GarError, carbon
 from gar.cli import options
 from gar.cli.console import progress, say, show, write, write_csv
 from gar.cli.inputs import read_grids
@@ -122,7 +122,7 @@ def _route_file(router: "GARRouter", queries: "Queries", as_json: bool) -> None:
         write_csv(picks)
     if (saved_g := sum(part.attrs.get("waiting_saves_g", 0) for part in parts)) > 0:
         share = saved_g / (saved_g + picks["carbon_g"].sum())
-        say(f"Waiting is forecast to save {figures(saved_g)} g CO2e, or {share:.0%}, against no waiting.")
+        say(f"Waiting is forecast to save {carbon(saved_g)} CO2e, or {share:.0%}, against no waiting.")
     if violated := int(picks["violated"].sum()):
         say(f"{violated:,} of {len(picks):,} picks break a limit: see the column violated.")
     if unserved := int((picks["why_uncertified"] == UNSERVED).sum()):

@@ -130,6 +130,7 @@ def compare(
         bill_in_words(advice.run, today, settings.max_cost),
         len(choices.today_models) > 1,
         ceiling_in_words(backtest, policy, settings, backtest.replay(policy)) if settings.period else "",
+        today,
     )
 
 

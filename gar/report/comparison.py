@@ -1,20 +1,27 @@
 """What `gar.compare` found, as tables, words and a page."""
 
+import re
 from dataclasses import dataclass
+from html import escape
 
-import numpy as np
 import pandas as pd
 
-from gar._utils import StrPath, write_atomically
+from gar._utils import CarbonUnit, StrPath, carbon, wrapped, write_atomically
+from gar._utils.text import WIDTH
+from gar.policies import Result
 from gar.policies.certificate import Certificate
 from gar.report import formatting
-from gar.report.recommendation import (
-    RECOMMENDED,
-    TODAY,
-    Recommendation,
-)
+from gar.report.briefing import Briefing
+from gar.report.recommendation import Recommendation
 from gar.report.tasks import task_table
 from gar.router.settings import GarSettings
+
+KEY = (
+    "Carbon is for one request. The saving and the bill are against today, and brackets hold a 95% interval. "
+    "95% of answers take no longer than p95. Macro is the mean of the tasks' accuracies. A violation is a "
+    "pick that was expected to break a limit. The rows stop at different accuracies, so read the saving and "
+    "the accuracy together."
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,58 +38,40 @@ class Comparison:
     assumptions: tuple[str, ...]
     tasks: pd.DataFrame  # each dataset's queries, accuracy, best_accuracy (or today_accuracy) and kept
     bill: str  # what the recommendation does to it, in words
-    mixed: bool = False  # whether today is several models
-    ceiling: str = ""  # what a ceiling covers and whether it conflicts, in words. The table is without it.
+    mixed: bool  # whether today is several models
+    ceiling: str  # what a ceiling covers and whether it conflicts, in words. The table is without it.
+    today: Result  # what today does on the log
 
     def effect(self) -> str:
-        """What the recommendation changes, in words."""
-        row, today = self.table.loc[RECOMMENDED], self.table.loc[TODAY, "setting"]
-        if row["saving_low"] == row["saving_high"] == row["accuracy_change"] == 0:
-            return "Carbon and accuracy stay as they are."
-        sign = 1 if row["saving"] >= 0 else -1
-        low, high = sorted(sign * row[["saving_low", "saving_high"]])
-        carbon = f"{abs(row['saving']):.1%} {'less' if sign > 0 else 'more'} carbon"
-        points = 100 * row[["accuracy_change", "accuracy_change_low", "accuracy_change_high"]].to_numpy()
-        text = (
-            f"Against today ({today}), that is {carbon} (95% interval {low:.1%} to {high:.1%}), and accuracy "
-            f"changes by {points[0]:+.1f} points ({points[1]:+.1f} to {points[2]:+.1f})."
-            if np.isfinite(row["saving"])
-            else f"Today ({today}) emits nothing by these figures, so there is no saving to state."
-        )
-        if row["saving"] < 0 and self.certificate is not None:
-            runs = "today's mix" if self.mixed else "today's model"
-            text += (
-                f" It saves nothing, since {runs} is below the target. If today's accuracy is enough, "
-                "keep it, or compare again with a lower target."
-                if self.table.loc[TODAY, "accuracy"] < self.certificate.target
-                else f" It saves nothing. {runs.capitalize()} reaches the target on this log, but it breaks "
-                "a limit, or the log is too short to be sure of it."
-            )
-        return text
+        """What the recommendation changes, in a sentence or two."""
+        return Briefing(self).effect()
 
-    def summary(self) -> str:
-        """The recommendation in a few lines."""
-        advice, unused = self.recommendation, self.models[~self.models["worth_using"]]
-        lines = [
-            f"{advice.headline}.",
-            advice.reason,
-            self.effect(),
-            self.bill,
-            *filter(None, [self.ceiling]),
-        ]
-        lines += [f"{name}. {verdict}" for name, verdict in unused["verdict"].items()]
-        lead = "To fit it" if advice.routed else "No router is needed. To fit one all the same"
-        return "\n".join([*lines, f"{lead}: {self.command}"])
+    def summary(self, width: int | None = None) -> str:
+        """The recommendation, what it saves, the risk, and how to switch it on. Wrapped, with a `width`."""
+        return Briefing(self).text(width)
 
     def readable(self) -> pd.DataFrame:
         """The main columns of `table`, as text."""
-        names = ["accuracy", "macro_accuracy", "carbon_g", "saving", "saving_low", "saving_high"]
-        names += ["cost_change", "latency_p95_ms", "in_time", "violations", "setting"]
-        headings = {"macro_accuracy": "Macro", "carbon_g": "g CO2e", "latency_p95_ms": "p95 ms"}
-        headings["cost_change"] = "Bill"
-        formats = {name: (heading, formatting.COLUMNS[name][1]) for name, heading in headings.items()}
+        names = ["accuracy", "carbon_g", "saving", "saving_low", "saving_high", "cost_change"]
+        names += ["latency_p95_ms", "macro_accuracy", "in_time", "violations", "setting"]
         shown = self.table[names].round({"saving_low": 9, "saving_high": 9})  # else noise is an interval
+        unit = CarbonUnit.of(shown["carbon_g"])
+        shown["carbon_g"] = shown["carbon_g"].map(unit.number)
+        shown["setting"] = shown["setting"].str.replace(r"\b(cap|budget) ([\d,.]+) g\b", _in_unit, regex=True)
+        formats = {
+            "accuracy": ("Accuracy", ".1%"),
+            "carbon_g": (f"{unit.name} CO2e", ""),
+            "cost_change": ("Bill", "+.1%"),
+            "latency_p95_ms": ("p95 ms", ",.0f"),
+            "macro_accuracy": ("Macro", ".1%"),
+        }
         return formatting.as_text(shown.dropna(axis=1, how="all").reset_index(), formats)
+
+    def tables(self, width: int = WIDTH) -> str:
+        """Every policy and baseline, as text that fits the width."""
+        table = self.readable()
+        blocks = formatting.in_blocks(table, f"<{'>' * (table.shape[1] - 2)}<", width)
+        return f"Every policy and baseline:\n{blocks}\n\n{wrapped(KEY, width)}"
 
     def by_task(self) -> tuple[dict[str, list[float]], list[str], str]:
         """The arguments of `task_table`."""
@@ -103,6 +92,21 @@ class Comparison:
         """Write the report to an HTML file."""
         write_atomically(path, self.to_html())
 
+    def text(self, width: int = WIDTH) -> str:
+        """What `gar compare` prints."""
+        return "\n\n".join(
+            filter(None, [self.summary(width), task_table(*self.by_task()), self.tables(width)])
+        )
+
     def __repr__(self) -> str:
-        parts = self.readable().to_string(index=False), task_table(*self.by_task()), self.summary()
-        return "\n\n".join(filter(None, parts))
+        return self.text()
+
+    def _repr_html_(self) -> str:
+        table = f"{self.readable().to_html(index=False, border=0)}<p>{escape(KEY)}</p>"
+        details = f"<details><summary>Every policy and baseline</summary>{table}</details>"
+        # Jupyter would take the text between two dollar signs for a formula.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{Briefing(self).html()}{details}</div>'
+
+
+def _in_unit(setting: re.Match[str]) -> str:
+    return f"{setting[1]} {carbon(float(setting[2].replace(',', '')))}"

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gar._utils import figures
+from gar._utils import columns, figures
 
 # A column's heading and format. "g" means three significant figures, never in scientific notation.
 Column = tuple[str, str]
@@ -46,6 +46,20 @@ def as_text(table: pd.DataFrame, formats: Mapping[str, Column]) -> pd.DataFrame:
             ]
         shown.append(pd.Series(cells, name=heading, dtype=object))
     return pd.concat(shown, axis=1)
+
+
+def in_blocks(table: pd.DataFrame, align: str, width: int) -> str:
+    """A table of text. Columns that do not fit go on below, where the first column is repeated."""
+    cells = [[str(name), *table[name]] for name in table]
+    sizes, blocks = [max(map(len, column)) + 2 for column in cells], [[0, 1]]
+    for place in range(2, len(cells)):
+        if sum(sizes[i] for i in (*blocks[-1], place)) - 2 > width:
+            blocks.append([0])
+        blocks[-1].append(place)
+    return "\n\n".join(
+        columns(list(zip(*(cells[i] for i in block), strict=True)), "".join(align[i] for i in block))
+        for block in blocks
+    )
 
 
 def _cell(value: Any, form: str) -> str:

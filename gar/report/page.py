@@ -1,64 +1,58 @@
 """A comparison as one HTML page, for someone who has to decide."""
 
-from base64 import b64encode
-from typing import Any
-
-import matplotlib as mpl
 import pandas as pd
 
 from gar import __version__
-from gar._utils import figures
+from gar._utils import CarbonUnit, dollars
 from gar._utils.pages import page_of
 from gar.policies import POLICIES
-from gar.report import plots, style
+from gar.report.briefing import SAME, Briefing
+from gar.report.chart import chart
+from gar.report.comparison import KEY, Comparison
 from gar.report.recommendation import NO_MARGIN, RECOMMENDED, TODAY
 from gar.report.tasks import task_rows
 
+# What each row of the table does. A policy of your own is described by its docstring.
 _RULES = {
-    NO_MARGIN: "The same, aimed straight at the target, so it misses about half the time",
-    "Always-large-us": "The largest model, in us-east-1",
-    "AccMax-Unconstrained": "The model most likely to be right",
-    "AccMax-Feasible": "The same, within the limits",
+    TODAY: "What you run now",
+    RECOMMENDED: "What this page advises",
+    "GAR": "The least carbon among the models that are likely enough to be right",
+    "GAR-Fixed": "The least carbon among the models likely enough to be right, with a cap on each request",
+    "GAR-ε": "The least carbon among the models that are nearly as likely to be right as the best",
+    "GAR-Target": "The least carbon among the models likely enough to be right, with a bar for each task",
+    "GAR-PD": "Steers toward a carbon budget, by favouring smaller models once it runs over",
+    "GAR-Price": "Takes a larger model only where its accuracy is worth the carbon, with a safety margin",
+    NO_MARGIN: "Weighs accuracy against carbon with no safety margin, so it misses about half the time",
+    "GAR-Budget": "The most accuracy that fits within a carbon budget",
+    "GAR-Cascade": "Weighs accuracy against carbon, and may stop a long answer or ask a second model",
+    "Largest": "Every request goes to the largest model",
+    "Always-large-us": "Every request goes to the largest model, in us-east-1",
+    "Smallest": "Every request goes to the smallest model",
+    "AccMax-Unconstrained": "The model most likely to be right, whatever its carbon",
+    "AccMax-Feasible": "The model most likely to be right, within the limits",
     "Oracle-Feasible": "The least carbon among the models that really were right. No router can know that",
 }
 
 
-def render(comparison: Any) -> str:
-    template = page_of("gar.report", {"figures": figures, "percent": "{:.1%}".format}, {"known": pd.notna})
-    rules = {kind.label: kind.summary for kind in POLICIES.values()} | _RULES
-    return template.render(
+def render(comparison: Comparison) -> str:
+    brief, models, certificate = Briefing(comparison), comparison.models, comparison.certificate
+    requests = brief.yearly or 1e6
+    rules = {kind.label: kind.summary.rstrip(".") for kind in POLICIES.values()} | _RULES
+    points = pd.concat([comparison.table.loc[[TODAY, RECOMMENDED]], models])
+    return page_of(
+        "gar.report", {"dollars": dollars, "percent": "{:.1%}".format}, {"known": pd.notna}
+    ).render(
         comparison=comparison,
-        advice=comparison.recommendation,
-        today=comparison.table.loc[TODAY].to_dict(),
-        then=comparison.table.loc[RECOMMENDED].to_dict(),
-        models=comparison.models.reset_index().to_dict("records"),
+        brief=brief,
+        same=SAME,
+        requests=requests,
+        unit=CarbonUnit.of(requests * points["carbon_g"].iloc[:2]),
+        models=models.reset_index().to_dict("records"),
+        model_unit=CarbonUnit.of(1e6 * models["carbon_g"]),
+        chart=chart(comparison.frontier, points, certificate and certificate.target),
         tasks=task_rows(*comparison.by_task()),
         table=comparison.readable(),
-        rules={name: rules[name].rstrip(".") for name in comparison.table.index if name in rules},
-        wide=_frontier(comparison, narrow=False),
-        narrow=_frontier(comparison, narrow=True),
+        key=KEY,
+        rules=rules,
         version=__version__,
     )
-
-
-def _frontier(comparison: Any, narrow: bool) -> str:
-    """The figure, as a data URL. A phone gets one of its own, since the wide one would shrink too far."""
-    with mpl.rc_context():
-        fig, ax = style.figure(width=3.8, height=4.2) if narrow else style.figure(width=7.6)
-        points = comparison.table.loc[[TODAY, RECOMMENDED]]
-        models = comparison.models
-        if len(comparison.recommendation.run.choices.regions) > 1:
-            models = models.set_axis(models.index + ", " + models["region"])
-        plots.frontier(_in_kg(comparison.frontier), ax, _in_kg(points), _in_kg(models))
-        ax.set_xlabel("kg CO₂e for a million requests" + ", log scale" * (ax.get_xscale() == "log"))
-        if comparison.certificate is not None:
-            ax.axhline(comparison.certificate.target, color=style.GREY, ls="--", lw=1, label="Target")
-        ax.yaxis.set_major_formatter(mpl.ticker.PercentFormatter(1))
-        below = {"loc": "upper center", "bbox_to_anchor": (0.42, -0.16), "ncols": 2, "columnspacing": 1}
-        plots.legend(ax, **below if narrow else {})
-        return f"data:image/png;base64,{b64encode(style.render(fig, dpi=200)).decode()}"
-
-
-def _in_kg(frame: pd.DataFrame) -> pd.DataFrame:
-    """Grams for one request, as kilograms for a million: the unit of the rest of the page."""
-    return frame.assign(**{name: 1000 * frame[name] for name in frame.filter(like="carbon_g")})

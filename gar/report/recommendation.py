@@ -29,6 +29,7 @@ class Recommendation:
     reason: str
     run: Result
     routed: bool
+    notes: tuple[str, ...] = ()  # what fitting the router chose, or could not reach
 
 
 def recommend(
@@ -51,7 +52,7 @@ def recommend(
     if advice.routed and tuned.certificate is not None and not tuned.certificate.holds:
         reason = _uncertified(tuned.certificate)
     elif not summarise({"": advice.run}, today).iloc[0]["saving_low"] > 0:
-        reason = f"On this log, neither {tuned.label} nor one model keeps the target for clearly less carbon."
+        reason = "On this log, neither routing nor one model keeps the target for clearly less carbon."
     else:
         return advice
     return Recommendation(name, f"Keep what you run today: {name}", reason, today, False)
@@ -95,8 +96,8 @@ def _advice(
             run = backtest.replay(tuned) if tuned.price is None else routed
             return Recommendation("Most accurate within limits", headline, reason, run, True)
     elif single is None:
-        reason = f"{_aim(tuned)} No single model does as well within the limits.{calls_in_words(routed)}"
-        return Recommendation(label, f"Route with {label}", reason, routed, True)
+        reason = "No single model does as well within the limits."
+        return Recommendation(label, f"Route with {label}", reason, routed, True, tuned.notes)
 
     item = backtest.choices.items[single.choice[0]]
     name = f"{item.name} in {item.region}"
@@ -105,24 +106,22 @@ def _advice(
         saves = over["saving_low"] > 0 and over["saving"] >= LEAST_SAVING
         if saves and fitted.carbon_g.mean() <= (1 - LEAST_SAVING) * single.carbon_g.mean():
             reason = (
-                f"{_aim(tuned)} Routing emits {over['saving']:.0%} less than the best "
-                f"single model that would also do, {name}.{calls_in_words(routed)}"
+                f"Routing emits {over['saving']:.0%} less than the best single model that would do, {name}."
             )
-            return Recommendation(label, f"Route with {label}", reason, routed, True)
+            return Recommendation(label, f"Route with {label}", reason, routed, True, tuned.notes)
         meets = "meets the target" if certificate else "is at least as accurate"
         reason = (
-            f"A single model is as good as routing: {name} {meets}, and on this log {label} shows no clear "
+            f"A single model is as good as routing: {name} {meets}, and on this log routing shows no clear "
             f"saving of {LEAST_SAVING:.0%} or more over it."
         )
         if saves:
             reason += (
-                " Its saving in the table comes from chance differences between the folds, and the router "
-                "that is fitted on all of them does not make it."
+                " Its saving in the table comes from chance differences between parts of the log, and the "
+                "router that is fitted on the whole log does not make it."
             )
-        reason = " ".join([reason, *tuned.notes])
     same = name == backtest.choices.today_placed
     headline = f"Keep what you run today: {name}" if same else f"Use one model: {name}"
-    return Recommendation(name, headline, reason, single, False)
+    return Recommendation(name, headline, reason, single, False, () if uncertified else tuned.notes)
 
 
 def cascade_wins(tuned: Policy, runs: Mapping[str, Result]) -> bool:
@@ -132,32 +131,6 @@ def cascade_wins(tuned: Policy, runs: Mapping[str, Result]) -> bool:
         return False
     over = summarise({"": run}, runs[Price.label]).iloc[0]
     return bool(over["saving_low"] > 0 and over["saving"] >= LEAST_SAVING)
-
-
-def calls_in_words(run: Result) -> str:
-    """What a cascade asks of its user, and nothing for a run that makes single calls."""
-    cut = f" {run.cut.mean():.1%} of its final answers are cut, and count as wrong." * bool(run.cut.any())
-    if run.calls.max() == 1:
-        return cut
-    return (
-        f" It makes {run.calls.mean():.2f} calls for each request, all counted here, so it must see the "
-        f"answers: use router.run, the service's feedback or LiteLLM.{cut}"
-    )
-
-
-def _aim(tuned: Policy) -> str:
-    if (c := tuned.certificate) is None:
-        budget = getattr(tuned, "budget_g", None)
-        aim = f"It aims at a budget of {budget:.3g} g CO₂e a request. " if budget else ""
-        return " ".join([f"{aim}Its accuracy is estimated, not certified.", *tuned.notes])
-    sure = "no safety margin" if c.confidence == 0.5 else f"{c.confidence * 100:g}% confidence"
-    share = f"{100 * (c.keep or 0):g}% of {c.kept_of} accuracy ({c.target:.1%} here)"
-    target = share if c.keep else f"an accuracy of {c.target:.1%}"
-    who = f"The best model, {c.best_model}," if c.today is None else f"Today ({c.today})"
-    return (
-        f"It {'aims at' if c.confidence == 0.5 else 'is certified to keep'} {target}, with {sure}. "
-        f"{who} scores {c.kept_accuracy:.1%}."
-    )
 
 
 def _cheapest_single(

@@ -18,7 +18,7 @@ def task_rows(
     for tag in sorted(kept, key=kept.__getitem__)[:MOST_TASKS]:
         (n, ours, best), promise = tasks[tag], "on its own" if tag in certified else "no"
         share = f"{kept[tag]:.1%}" if best else ""
-        rows.append([tag, f"{n:,.0f}", f"{ours:.3f}", f"{best:.3f}", share, promise])
+        rows.append([tag, f"{n:,.0f}", f"{ours:.1%}", f"{best:.1%}", share, promise])
     return rows if certified else [row[:-1] for row in rows]
 
 
@@ -27,5 +27,5 @@ def task_table(tasks: Mapping[str, Sequence[float]], certified: Collection[str] 
     if len(tasks) < 2:
         return ""
     rows, which = task_rows(tasks, certified, of), f" (the lowest {MOST_TASKS})" * (len(tasks) > MOST_TASKS)
-    lead = f"What each task keeps of {of} accuracy, cross-fitted on the log"
+    lead = f"What each task keeps of {of} accuracy, in a replay of the log"
     return f"{lead}{which}:\n{columns(rows, '<>>>><'[: len(rows[0])])}"

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from math import ceil
 from os.path import exists, splitext
 
-from gar._utils import GarError
+from gar._utils import GarError, carbon
 from gar.data import Log, ModelPool
 from gar.data.served import in_pool, outside
 from gar.grid.times import DAY_S
@@ -56,7 +56,7 @@ def today_in_words(backtest: Backtest, settings: GarSettings, placed: bool = Fal
         return f"Today is taken to be {name}, with any model as likely to get a hard request as an easy one."
     why = ""
     if settings.keeps_today and settings.baseline is None:
-        why = " That is always-largest, since neither a baseline nor the log's served_by says otherwise."
+        why = " That is the largest model, since neither a baseline nor the log's served_by says otherwise."
     return f"Today is taken to be every request{'' if placed else ' of the log'} on {name}.{why}"
 
 
@@ -64,7 +64,8 @@ def carbon_in_words(run: Result, today: Result) -> str:
     """What a router does to today's carbon, on the log that it was tuned on."""
     then, now = run.carbon_g.mean(), today.carbon_g.mean()
     if then < now * (1 - 5e-4):
-        return f"On the log, the router emits {1 - then / now:.1%} less than today (modelled)."
+        amounts = f"{carbon(1000 * then)} against {carbon(1000 * now)} CO2e for 1,000 requests"
+        return f"On the log, the router emits {1 - then / now:.1%} less than today (modelled): {amounts}."
     more = f"{then / now - 1:.1%} more than" if now and then > now * (1 + 5e-4) else "no less than"
     return f"On the log, the router emits {more} today (modelled). If today is good enough, keep it."
 

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from gar._utils import figures
+from gar._utils import carbon, figures
 from gar.policies import Backtest, Result
 from gar.policies.ceiling import TOP, FixedCeiling
 from gar.policies.dispatch import Dispatcher
 from gar.router.settings import GarSettings
 
 MAX_REQUESTS = 10_000
+CONFLICT = "the ceiling and the accuracy target conflict"
 
 
 def at_rung(backtest: Backtest, policy: Any, rung: int) -> Result:
@@ -52,18 +53,18 @@ def ceiling_in_words(backtest: Backtest, policy: Any, settings: GarSettings, run
 
     (usual_g, usual), (least_g, least), period = point(0), point(TOP), settings.period
     if settings.budget_kg is None:
-        most_g, case, both = settings.ceiling_g or 0.0, "On the log", f"{figures(usual_g)} g"
+        most_g, case, both = settings.ceiling_g or 0.0, "On the log", carbon(usual_g)
         text = (
-            f"The ceiling is a mean of {figures(most_g)} g a request over each {period}. The router emits "
-            f"{figures(usual_g)} g at its accuracy of {usual:.1%}, and the least is {figures(least_g)} g"
+            f"The ceiling is a mean of {carbon(most_g)} a request over each {period}. The router emits "
+            f"{carbon(usual_g)} at its accuracy of {usual:.1%}, and the least is {carbon(least_g)}"
         )
     else:
         budget_g, volume = 1000 * settings.budget_kg, settings.volume or len(backtest)
         covers = [f"{int(budget_g / g):,}" if g > 0 else "any number of" for g in (usual_g, least_g)]
-        most_g, both = budget_g / volume, f"{figures(volume * usual_g / 1000)} kg"
+        most_g, both = budget_g / volume, carbon(volume * usual_g)
         case = f"At {volume:,.0f} requests a {period}"
         text = (
-            f"The ceiling of {figures(settings.budget_kg)} kg a {period} covers {covers[0]} requests at the "
+            f"The ceiling of {carbon(budget_g)} a {period} covers {covers[0]} requests at the "
             f"router's accuracy of {usual:.1%}, and {covers[1]} at the least carbon"
         )
     text += f", where accuracy is {least:.1%} (modelled)."
@@ -73,11 +74,10 @@ def ceiling_in_words(backtest: Backtest, policy: Any, settings: GarSettings, run
         case = f"The log's own {len(backtest):,} requests would pass it. At that many a {period}"
     if usual_g <= most_g:
         return f"{text} {case}, the router emits {both}: the ceiling holds, and changes no pick."
-    text += (
-        f" {case}, the ceiling and the accuracy target conflict: to keep both takes a ceiling above {both}."
-    )
+    text += f" {case}, {CONFLICT}: to keep both takes a ceiling above {both}."
     if least_g > most_g:
-        return f"{text} Even the least carbon is {least_g / most_g:.3g} times this one, so it cannot be held."
+        times = figures(least_g / most_g)
+        return f"{text} Even the least carbon is {times} times this one, so it cannot be held."
     rung = _lowest(lambda one: point(one)[0] <= most_g)
     accuracy = np.interp(most_g, *np.transpose([point(rung), point(rung - 1)]))
     return f"{text} The ceiling wins, and would leave an accuracy of about {accuracy:.1%}."

@@ -9,16 +9,12 @@ from math import inf, isnan
 from secrets import token_hex
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from gar._utils import GarError, columns, figures
+from gar._utils import CarbonUnit, GarError, columns, dollars, wrapped
 from gar.data import ModelMetadata
-from gar.data.abilities import Obstacle
 from gar.grid.times import duration, iso
 from gar.policies import Estimates, Policy
 from gar.policies.base import UNSERVED
-from gar.policies.bill import overruns
-from gar.policies.ceiling import PRESSED
-from gar.policies.dispatch import NOISE
-from gar.policies.safeguards import Doubt
+from gar.router.reasons import Reasons
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -101,7 +97,7 @@ class Candidate(NamedTuple):
 
 @dataclass(frozen=True)
 class Explanation:
-    """A sentence on the pick, and a row for every choice."""
+    """What decided the pick and what it trades, and a row for every choice."""
 
     summary: str
     candidates: list[Candidate]
@@ -109,83 +105,31 @@ class Explanation:
 
     @classmethod
     def of(cls, policy: Policy, decision: Decision) -> Self:
-        e, pick, violated, label = decision.estimates, decision.choice, decision.violated, policy.label
-        if e is None:
+        if (e := decision.estimates) is None:
             raise GarError("A receipt has no estimates. Explain the decision that it came from.")
-        if e.allowed is not None and e.allowed.all():  # as it would be outside a batch
-            e = e.replace(allowed=None)
-        policy = policy.in_force
-        offer, doubt = policy.offer(e), 0 if e.doubt is None else e.doubt.item(0)
-        values, feasible = (offer.gain - decision.price * offer.cost)[0].tolist(), offer.feasible
-        plain = (offer.plain_gain - decision.price * offer.cost)[0].tolist()
-        top = values.index(max(values))
-        barred = [] if e.allowed is None else [(e.barred, e.allowed)]
-        if e.allowed is not None and e.obstacle is not None:
-            barred = [(e.barred, e.allowed | (e.obstacle > 0))]
-            barred += [(str(one), e.obstacle != one) for one in Obstacle if one]
-        usd = [if_known(cost) for cost in e.cost_usd[0].tolist()]
-        kept = e.kept is not None and e.kept.item(0)
-        pressed = decision.why_uncertified == PRESSED
-        dear = overruns(e, policy)[0] > 0 if policy.max_cost else [False] * len(usd)
-        limits = [(reason, met[0].tolist()) for reason, met in (*barred, *policy.limits(e))]
-
-        def reason(choice: int) -> str:
-            failed = " and ".join(reason for reason, met in limits if not met[choice])
-            if choice == pick:
-                return "picked" + (f", though {failed}" if failed else "")
-            if kept and not failed and e.choices.model[choice] != e.choices.model[pick]:
-                return "the conversation is on another model"
-            if pressed and not failed and e.carbon_g[0, choice] > e.carbon_g[0, pick]:
-                return "emits too much for the carbon ceiling"
-            if not failed and not doubt and values[choice] < plain[choice] > plain[pick] + NOISE:
-                return "less accurate than the certificate needs"
-            if failed or values[choice] == -inf:
-                return failed or ("not the most accurate on the log" if doubt else policy.not_shortlisted)
-            if values[choice] > values[pick] + NOISE:
-                if dear[choice]:
-                    return "would take the bill past its limit"
-                return _CAPPED if e.choices.capped else "does not fit in the budget just now"
-            return policy.loses_by if values[choice] < values[pick] - NOISE else "tied, and is no faster"
-
-        rows = zip(
-            e.choices.items, e.p[0].tolist(), e.latency_ms[0].tolist(), e.carbon_g[0].tolist(), strict=True
-        )
+        why, model = Reasons(policy.in_force, decision, e), decision.model
+        rows = zip(e.choices.items, why.p, e.latency_ms[0].tolist(), e.cost_usd[0].tolist(), strict=True)
         candidates = [
-            Candidate(item.name, item.region, p, if_known(ms), g, i == pick, reason(i), usd[i])
-            for i, (item, p, ms, g) in enumerate(rows)
+            Candidate(
+                item.name,
+                item.region,
+                p,
+                if_known(ms),
+                why.grams[i],
+                i == why.pick,
+                why.outcome(i),
+                if_known(usd),
+            )
+            for i, (item, p, ms, usd) in enumerate(rows)
         ]
-        won = f"{label} picks {candidates[pick].model} in {candidates[pick].region}"
-        if e.unserved is not None and e.unserved.item(0):
-            why = "no model can take this request, a violation, and this one comes nearest"
-        elif kept:
-            why = "the conversation is on this model" + ", though that breaks a limit" * violated
-        elif pressed:
-            why = "a more accurate choice would not fit under the ceiling" + ", a violation" * violated
-        elif dear[pick] and violated and not offer.violated[0]:
-            why = "every choice would take the bill past its limit, a violation"
-        elif dear[top] and values[pick] < values[top] - NOISE:
-            why = "the choice that it would rather take would put the bill past its limit"
-            why += ", and this one is a violation" * violated
-        elif values[pick] == -inf or (doubt and e.choices.model[top] != e.choices.model[pick]):
-            why = "the choices that it would rather take are in regions at their caps"
-            why += ", and this one is a violation" * violated
-        elif doubt and not violated:
-            why = "it is the most accurate model that qualifies, by the log"
-            why += f", and {Doubt.OWED!s}" * (doubt == Doubt.OWED)
-        elif not violated and plain[top] < max(plain) - NOISE:
-            why = "it has the least carbon at the accuracy that the certificate needs"
-        elif not violated:
-            why = f"it has {policy.wins_by}" + ("" if feasible is None else " among the choices that qualify")
-            why += ", with its price in dollars counted" * bool(policy.dollar_price)
-        elif feasible is not None and not feasible.any():
-            why = f"no choice meets every limit, a violation, so it takes {policy.falls_back_to}"
-        elif offer.violated[0]:
-            why = f"every feasible choice is {policy.not_shortlisted}, a violation, so that is set aside"
-        else:
-            why = "every choice that qualifies is in a region at its cap, a violation"
+        said = [
+            f"{policy.label} picks {model.name} in {model.region}: {why.cause()}.",
+            why.trade(),
+            why.caveats(),
+        ]
         if decision.why_uncertified not in (None, NO_CERTIFICATE, UNSERVED):
-            why += f". Not certified: {decision.why_uncertified}"
-        return cls(f"{won}: {why}.", candidates, decision)
+            said.append(f"Not certified: {decision.why_uncertified}.")
+        return cls(" ".join(filter(None, said)), candidates, decision)
 
     @property
     def waiting(self) -> str | None:
@@ -237,19 +181,40 @@ class Explanation:
         table = pd.DataFrame(self.candidates).astype({"latency_p95_ms": float, "cost_usd": float})
         return table[[*Candidate._fields[:5], "cost_usd", "reason"]]
 
-    def __repr__(self) -> str:
-        rows = [["Model", "Region", "P(correct)", "p95 ms", "g CO2e", "US$", "Outcome"]]
-        for model, region, p, ms, carbon_g, _, reason, usd in self.candidates:
-            latency = "unknown" if ms is None else f"{ms:,.0f}"
-            dollars = "unknown" if usd is None else figures(usd)
-            rows.append([model, region, f"{p:.3f}", latency, f"{carbon_g:#.3g}", dollars, reason])
+    def _sentences(self) -> list[str]:
         params = self.decision.params
         send = f"Send these parameters with the call: {json.dumps(params)}" if params else None
-        head = "\n".join(filter(None, [self.summary, send, self.waiting]))
-        return f"{head}\n\n{columns(rows, '<<>>>><')}"
+        return [self.summary, *filter(None, [self.waiting, send])]
+
+    def _table(self) -> str:
+        """The candidates, less any column that is unknown or the same region throughout."""
+        models, regions, p, ms, grams, _, outcomes, usd = zip(*self.candidates, strict=True)
+        unit = CarbonUnit.of(grams)
+        shown = {
+            "Model": models,
+            "Region": regions if len(set(regions)) > 1 else [],
+            "Accuracy": [f"{one:.1%}" for one in p],
+            "p95 ms": [None if one is None else f"{one:,.0f}" for one in ms],
+            f"{unit.name} CO2e": [unit.number(one) for one in grams],
+            "$/1,000": [None if one is None else dollars(1000 * one) for one in usd],
+            "Outcome": outcomes,
+        }
+        table = [
+            [name, *(cell or "unknown" for cell in cells)] for name, cells in shown.items() if any(cells)
+        ]
+        align = "".join("<" if name in ("Model", "Region", "Outcome") else ">" for name, *_ in table)
+        note = "These are predictions for this request." + " Dollars are for 1,000 like it." * any(
+            shown["$/1,000"]
+        )
+        return f"{columns(list(zip(*table, strict=True)), align)}\n{note}"
+
+    def __repr__(self) -> str:
+        summary, *rest = self._sentences()
+        return "\n".join([wrapped(summary), *rest, "", self._table()])
 
     def _repr_html_(self) -> str:
-        return f"<pre>{escape(repr(self))}</pre>"
+        text = "".join(f"<p>{escape(sentence)}</p>" for sentence in self._sentences())
+        return f'<div class="tex2jax_ignore mathjax_ignore">{text}<pre>{escape(self._table())}</pre></div>'
 
 
 def is_cut(cap: int | None, output_tokens: float, stated: bool | None) -> bool:
@@ -274,6 +239,3 @@ def time_of(call_id: str) -> float:
 
 def if_known(figure: float) -> float | None:
     return None if isnan(figure) else figure
-
-
-_CAPPED = "its region is capped, and is full or kept for requests that gain more"

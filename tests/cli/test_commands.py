@@ -234,7 +234,7 @@ def test_fit_and_compare_show_each_task_and_per_task_certifies_each(run):
     compared = run("compare log.csv --pool pool.toml --keep 0.85 --out out")
     for text in (run(f"{FIT} --keep 0.85").err, compared.out):
         hard, easy = (line.split() for line in text.splitlines() if line.startswith(("hard ", "easy ")))
-        assert (hard[:2], easy[-1]) == (["hard", "300"], "100.0%") and float(hard[2]) < 0.85
+        assert (hard[:2], easy[-1]) == (["hard", "300"], "100.0%") and float(hard[2][:-1]) < 85
     with open("out/report.html", encoding="utf-8") as report:
         assert "What each task keeps" in report.read()
     assert "2 of 2 tasks" in run(f"{FIT} --keep 0.85 --per-task").err

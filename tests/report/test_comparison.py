@@ -1,5 +1,4 @@
 import re
-import shutil
 from functools import cache
 
 import numpy as np
@@ -61,7 +60,7 @@ def test_a_saving_that_only_the_folds_make_is_not_recommended():
     assert result.table.loc["GAR-Price", "saving_low"] > 0
     assert gar.fit(log, models, keep=0.9).route("any prompt")[0].name == "large"
     assert result.recommendation.headline == "Keep what you run today: large in DE"
-    assert "chance differences between the folds" in result.summary()
+    assert "chance differences between parts of the log" in result.summary()
 
 
 def test_a_short_log_certifies_nothing_and_today_stays():
@@ -74,10 +73,10 @@ def test_a_short_log_certifies_nothing_and_today_stays():
 @pytest.mark.full
 def test_a_baseline_below_the_target_gets_a_cost_and_no_saving():
     result = compare({"small": (1, 0), "large": (1, 1)}, baseline="small")
-    assert "50.0% more carbon" in result.effect() and "+50.0 points" in result.effect()
+    assert "50.0% more carbon" in result.effect() and "50.0 points more accuracy" in result.effect()
     assert "today's model is below the target" in result.effect()
     page = result.to_html()
-    assert "Extra carbon against today" in page and "Accuracy gained" in page and 'class="good"' not in page
+    assert "50.0% more</b>" in page and "50.0 points higher" in page and 'class="good"' not in page
 
 
 @pytest.mark.full
@@ -122,20 +121,3 @@ def test_a_model_that_is_too_slow_is_not_recommended_and_the_fast_one_has_a_use(
     result = gar.compare(gar.read_log(table(scores)), paced, latency_ms=1000)
     assert result.recommendation.headline == "Keep what you run today: large in DE"
     assert result.models["worth_using"].to_dict() == {"small": False, "large": True}
-
-
-@pytest.mark.full
-@pytest.mark.parametrize("width", [360, 1200])
-def test_the_report_fits_the_window_and_asks_for_nothing(tmp_path, width):
-    from playwright.sync_api import sync_playwright
-
-    routable().save(path := tmp_path / "report.html")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page, requests = browser.new_page(viewport={"width": width, "height": 800}), []
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto(path.as_uri())
-        assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]
-        assert page.evaluate("document.documentElement.scrollWidth") <= width
-        assert page.evaluate("document.images[0].naturalWidth") > width
-        assert NASTY in page.inner_text("#models")

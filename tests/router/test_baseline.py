@@ -126,7 +126,7 @@ def test_compare_says_what_would_be_saved_against_the_mix():
     result = gar.compare(log_of(), POOL, baseline={"large": 9, "small": 1}, **PROMISE)
     assert result.table.loc["Today", "accuracy"] == pytest.approx(0.95)
     assert result.table.loc["Recommended", "saving"] == pytest.approx(1 - 1.5 / 1.9)
-    assert "100% of today's accuracy" in result.recommendation.reason
+    assert "100% of today's accuracy" in result.summary()
     assert "--keep-of today" in result.command and "--baseline large=9,small=1" in result.command
     assert result.tasks["today_accuracy"].tolist() == pytest.approx([1, 0.9])
     assert "90% large in DE, 10% small in DE" in result.to_html()
