@@ -207,13 +207,13 @@ def _assumptions(
         f"Accuracy is from the log: {len(backtest):,} queries that all {len(pool)} models answered. "
         "The figures hold for traffic like these queries.",
         *log.notes,
-        f"Carbon is modelled, as energy times a PUE of {pue} times the grid's intensity. "
-        "It leaves out idle servers and the making of hardware.",
+        f"Carbon is modelled: a request's energy, times a data centre's overhead (a PUE of {pue}), times the "
+        "grid's carbon intensity. It leaves out idle servers and the making of hardware.",
         *pool.sources(),
         choices.grid.describe(regions),
         today_in_words(backtest, asked, placed=True),
-        f"The queries are split into {FOLDS} folds. Each is scored with estimators that were fitted, and "
-        "settings that were tuned, on the other folds. The settings shown are those tuned on all of them. "
+        f"The queries are split into {FOLDS} parts, or folds. Each is scored by a router that was fitted and "
+        "tuned on the other parts, so it has not seen it. The settings shown are those tuned on all of them. "
         "A single model has nothing to tune, and is both chosen and scored on all the queries.",
         "Intervals are 95%, from resampling the queries. They leave out any error in the energy and grid "
         "figures, and in the prices.",
