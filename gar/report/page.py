@@ -38,7 +38,7 @@ def render(comparison: Comparison) -> str:
     brief, models, certificate = Briefing(comparison), comparison.models, comparison.certificate
     requests = brief.yearly or 1e6
     rules = {kind.label: kind.summary.rstrip(".") for kind in POLICIES.values()} | _RULES
-    points = pd.concat([comparison.table.loc[[TODAY, RECOMMENDED]], models])
+    points = comparison.table.loc[[TODAY, RECOMMENDED]]
     return page_of(
         "gar.report", {"dollars": dollars, "percent": "{:.1%}".format}, {"known": pd.notna}
     ).render(
@@ -46,10 +46,10 @@ def render(comparison: Comparison) -> str:
         brief=brief,
         same=SAME,
         requests=requests,
-        unit=CarbonUnit.of(requests * points["carbon_g"].iloc[:2]),
+        unit=CarbonUnit.of([requests * points["carbon_g"].max()]),
         models=models.reset_index().to_dict("records"),
         model_unit=CarbonUnit.of(1e6 * models["carbon_g"]),
-        chart=chart(comparison.frontier, points, certificate and certificate.target),
+        chart=chart(comparison.frontier, points, models, certificate and certificate.target),
         tasks=task_rows(*comparison.by_task()),
         table=comparison.readable(),
         key=KEY,

@@ -1,9 +1,12 @@
 import re
+import shutil
+from dataclasses import replace
 from functools import cache
+from itertools import product
 
 import numpy as np
 import pytest
-from cli_support import pool, table
+from cli_support import DATA, pool, table
 
 import gar
 from gar.estimators import Predictor
@@ -121,3 +124,92 @@ def test_a_model_that_is_too_slow_is_not_recommended_and_the_fast_one_has_a_use(
     result = gar.compare(gar.read_log(table(scores)), paced, latency_ms=1000)
     assert result.recommendation.headline == "Keep what you run today: large in DE"
     assert result.models["worth_using"].to_dict() == {"small": False, "large": True}
+
+
+def test_the_decision_comes_before_any_table_and_fits_a_terminal():
+    text = repr(routable())
+    starts = [
+        text.index(part) for part in ("\nSaving\n", "\nRisk\n", "To fit it: gar fit", "Oracle-Feasible")
+    ]
+    assert text.startswith("Recommendation: Route with GAR-Price.") and starts == sorted(starts)
+    assert max(map(len, text.splitlines())) <= 80
+    # Today, 1,000 answers of 100 tokens at 0.4 J a token and 334 g/kWh emit 3.71 g.
+    assert "It falls by 37.5%, from 3.71 g to 2.32 g CO2e for 1,000 requests" in routable().summary()
+    assert routable().readable().set_index("Policy").loc["Today", "mg CO2e"] == "3.71"
+
+
+def test_what_is_not_known_is_said_and_never_shown_as_a_number():
+    assert "the bill is not known" in routable().summary() and "Latency   Not known" in routable().summary()
+    for shown in (repr(routable()), routable()._repr_html_(), routable().to_html()):
+        assert not re.search(r"\b(nan|inf|None)\b|\de-\d\d\b", shown)
+    assert "<script" not in routable()._repr_html_()
+
+
+def changed(run=None, **fields):
+    """`routable`, with other fields, or with other outcomes for its recommendation."""
+    advice = replace(routable().recommendation, run=replace(routable().recommendation.run, **run or {}))
+    return replace(routable(), recommendation=advice, **fields)
+
+
+def test_the_risk_names_the_task_that_loses_most_and_the_answers_that_are_cut():
+    hard = routable().recommendation.run.dataset == "hard"
+    lost = hard & (hard.cumsum() <= 20)
+    result = changed({"correct": 1.0 - lost, "cut": lost})
+    assert '"hard" loses most, from 100.0% to 80.0% on its 100 queries' in result.summary()
+    first_screen = result.to_html().partition("</header>")[0]
+    assert "from 100.0% to 80.0%" in first_screen and "10.0% of final answers are cut" in first_screen
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({}, "With 95% confidence, it keeps at least 95% of the best model's accuracy"),
+        ({"today": "large"}, "95% of today's accuracy"),
+        ({"confidence": 0.5}, "Accuracy is not promised. It aims at"),
+        ({"price": None}, "Accuracy is not promised. The log cannot show"),
+        (None, "Accuracy is not promised. It is only estimated"),
+    ],
+)
+def test_only_a_certificate_that_holds_is_called_a_promise(fields, words):
+    certificate = None if fields is None else replace(routable().certificate, **fields)
+    assert words in changed(certificate=certificate).summary()
+
+
+def test_a_known_volume_gives_a_year_s_saving():
+    result = changed(settings=gar.GarSettings(budget_kg=50, volume=1e6))  # 12 x 1e6 x 37.5% x 3.71 mg
+    assert "At 1,000,000 requests a month, it saves 16.7 kg CO2e" in result.summary()
+    assert "Saves 16.7 kg CO₂e a year" in result.to_html()
+    assert "Saves 1.39 kg CO₂e for a million requests" in routable().to_html()
+
+
+def test_a_manager_meets_no_policy_s_name():
+    above = routable().to_html().partition("<details>")[0]
+    assert "GAR-" not in above and "Route each request to the model that suits it" in above
+
+
+@pytest.mark.full
+def test_the_report_can_be_read_on_a_phone_and_asks_for_nothing(tmp_path):
+    from playwright.sync_api import sync_playwright
+
+    long = "organisation/" + "a_very_long_name" * 5
+    example = gar.read_log(DATA / "example-log.csv"), gar.ModelPool.from_file(DATA / "example-pool.toml")
+    results = gar.compare(*example), compare({long: (0.9, 0.8), "large": (0.7, 0.5)}, n=60), routable()
+    smallest = "all => Math.min(...all.map(one => one.getBoundingClientRect().height))"
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        for result, width in product(results, (360, 900)):
+            result.save(path := tmp_path / "report.html")
+            page, requests = browser.new_page(viewport={"width": width, "height": 640}), []
+            page.on("request", lambda request, seen=requests: seen.append(request.url))
+            page.goto(path.as_uri())
+            assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]
+            first = page.locator("#decision").bounding_box()
+            assert first["y"] + first["height"] <= 640 and "GAR-" not in page.inner_text("body")
+            assert page.locator("#chart .plot text").evaluate_all(smallest) >= 12
+            page.emulate_media(media="print")
+            assert "Oracle-Feasible" in page.inner_text("body")
+            page.emulate_media(media="screen")
+            for summary in page.locator("summary").all():
+                summary.click()
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert NASTY in page.inner_text("#models")
