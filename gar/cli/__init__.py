@@ -1,5 +1,7 @@
 """The `gar` command. Each subcommand imports what it needs when it runs, so that `--help` is quick."""
 
+import atexit
+import gc
 import os
 import sys
 import warnings
@@ -51,6 +53,9 @@ def main(args: Sequence[str] | None = None) -> None:
     # The matrices are small, so more threads gain nothing, and they would change the last digits.
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ.setdefault(name, "1")
+    if args is None:  # the process is ours. Imports and rows make many objects and hardly any garbage.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     if isinstance(sys.stdout, TextIOWrapper):  # "GAR-ε" must not end a run where the terminal has no ε
         sys.stdout.reconfigure(errors="replace")
     with warnings.catch_warnings():

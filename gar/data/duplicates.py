@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from math import ceil, log
+from typing import Any
 
 import numpy as np
 import scipy
@@ -16,7 +17,7 @@ TEMPLATE = 1 / 16  # a word in a greater share of the prompts is taken for part 
 FEW = 4  # a word in no more prompts than this is rare, however small the log
 SHORT = 10  # below this many tokens, an answer's length says nothing about the question
 EDGE = 2000  # of a longer prompt, this many characters are read from each end
-_WORD = r"\d+|[^\W\d\u2e80-\u9fff]+|[\u2e80-\u9fff]"
+_WORD = re.compile(r"\d+|[^\W\d\u2e80-\u9fff]+|[\u2e80-\u9fff]")
 _STAMP = re.compile(
     r"""\b(?: [0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}              # a UUID
       | (?=\d*[a-f])[0-9a-f]{12,}                                      # a hex id
@@ -25,6 +26,8 @@ _STAMP = re.compile(
     )""",
     re.VERBOSE,
 )
+# Every stamp holds this, which Arrow finds twenty times as fast.
+_MAYBE_STAMP = r"[0-9a-f]{12}|\pN:\pN|(?:user|ticket|request|session|id)[ _:=#-]{1,3}\pN"
 
 
 def originals(log: Log) -> np.ndarray:
@@ -75,7 +78,7 @@ def _readings(prompts: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.
     Each gives, for each prompt, the first that reads like it, whether the two are nearly the same, and
     whether they differ as two fillings of a template would.
     """
-    texts = [_STAMP.sub(" ", f"{p[:EDGE]} {p[EDGE:][-EDGE:]}".lower()) if p else "" for p in prompts]
+    texts = _unstamped(prompts)
     words, numbers = _words(texts, span=1)
     counts = words.sum(axis=0)
     rare = counts <= TEMPLATE * len(texts)
@@ -102,14 +105,46 @@ def _readings(prompts: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.
         yield first, np.zeros_like(surely), slot
 
 
+def _unstamped(prompts: np.ndarray) -> list[str]:
+    """In lower case, and without the ids and times that make each request's text its own."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    texts = [
+        f"{p[:EDGE]} {p[EDGE:][-EDGE:]}".lower().encode(errors="replace").decode() if p else ""
+        for p in prompts
+    ]
+    for row in np.flatnonzero(pc.match_substring_regex(pa.array(texts, pa.large_string()), _MAYBE_STAMP)):
+        texts[row] = _STAMP.sub(" ", texts[row])
+    return texts
+
+
 def _words(texts: list[str], span: int) -> tuple["scipy.sparse.csr_array", np.ndarray]:
     """Which runs of `span` words each text holds, and which of the runs are numbers."""
-    from sklearn.feature_extraction.text import CountVectorizer
+    import pyarrow as pa
+    import pyarrow.compute as pc
 
-    counter = CountVectorizer(token_pattern=_WORD, ngram_range=(span, span), binary=True, dtype=np.float32)
+    def holds(lists: Any) -> tuple["scipy.sparse.csr_array", list[str]]:
+        items = lists.flatten().dictionary_encode()
+        entries = np.ones(len(items), np.float32), items.indices.to_numpy(), lists.offsets.to_numpy()
+        return scipy.sparse.csr_array(
+            entries, (len(lists), len(items.dictionary))
+        ), items.dictionary.to_pylist()
+
+    def runs(text: str) -> list[str]:
+        words = _WORD.findall(text)
+        return words if span == 1 else [" ".join(words[i : i + span]) for i in range(len(words) - span + 1)]
+
     # The last words are in every text, so that the vocabulary is never empty.
-    words = scipy.sparse.csr_array(counter.fit_transform(f"{text} _ _" for text in texts))
-    return words, np.array([word.isdigit() for word in counter.get_feature_names_out()])
+    texts, pieces = [f"{text} _ _" for text in texts], None
+    if span == 1:  # what lies between two spaces recurs, so each distinct piece is searched only once
+        pieces, texts = holds(pc.ascii_split_whitespace(pa.array(texts, pa.large_string())))
+    words, names = holds(pa.array(list(map(runs, texts)), pa.list_(pa.large_string())))
+    order = sorted(range(len(names)), key=names.__getitem__)
+    words = words[:, order] if pieces is None else pieces @ words[:, order]
+    words.sum_duplicates()
+    words.data[:] = 1
+    return words, np.array([names[column].isdigit() for column in order])
 
 
 def _read_alike(

@@ -4,6 +4,7 @@ from functools import reduce
 
 import numpy as np
 import pandas as pd
+import scipy
 
 from gar._utils import GarError
 from gar.data.billing import with_billed_prices, with_sound_bills
@@ -114,8 +115,6 @@ def _with_tokens(log: Log) -> Log:
 
 
 def _with_measured_energy(log: Log, pool: ModelPool) -> tuple[Log, ModelPool]:
-    from scipy.optimize import nnls
-
     measured = ~np.isnan(log.energy_wh)
     if not measured.any():
         return log, pool
@@ -124,7 +123,7 @@ def _with_measured_energy(log: Log, pool: ModelPool) -> tuple[Log, ModelPool]:
         joules, counted = log.energy_wh[:, column] * JOULES_PER_WH, ~np.isnan(tokens[:, column])
         if (rows := measured[:, column] & counted).any():
             terms = np.column_stack([tokens[:, column], np.ones(len(log)), prompt_tokens])
-            beta, alpha, prefill = nnls(terms[rows], joules[rows])[0].tolist()
+            beta, alpha, prefill = scipy.optimize.nnls(terms[rows], joules[rows])[0].tolist()
         elif measured[:, column].any():
             beta, prefill = model.joules_per_token, 0.0
             alpha = 0.0 if beta else float(np.nanmean(joules))

@@ -8,10 +8,10 @@ import scipy
 from gar._utils import GarError
 from gar.data import ModelPool, Queries, QueriesLike
 from gar.estimators.base import AccuracyEstimator, PerModel
-from gar.estimators.sharing import ridge, shared_glm, shared_scores, standardised
+from gar.estimators.regression import LOGISTIC, Ridge, expit, logistic_weights, standardised
+from gar.estimators.sharing import shared_glm, shared_scores
 
 FOLDS = 5
-_ONE, _MOST_EXPONENT = np.array(1.0), np.array(700.0)  # as arrays, which NumPy need not convert
 SURE = 1e-6  # how near to 0 or 1 a probability may come
 
 
@@ -59,7 +59,7 @@ class LogisticAccuracyEstimator(AccuracyEstimator):
         def loss(log_temperature: float, z: np.ndarray, y: np.ndarray) -> float:
             z = z / np.exp(log_temperature)
             # The last term holds T at 1 where the labels say nothing of it.
-            return float((np.logaddexp(0, z) - y * z).sum() + log_temperature**2 / 2)
+            return float((LOGISTIC.cumulant(z) - y * z).sum() + log_temperature**2 / 2)
 
         for model, seen in enumerate(~np.isnan(Y.T)):
             best = minimize_scalar(loss, bounds=(-3, 3), args=(logits[seen, model], Y[seen, model]))
@@ -80,25 +80,27 @@ class LogisticAccuracyEstimator(AccuracyEstimator):
         return logits
 
     def _fit(self, X: np.ndarray, Y: np.ndarray) -> None:
+        rate = np.nansum(Y, axis=0) / (~np.isnan(Y)).sum(axis=0).clip(1)
+        self.bias_ = scipy.special.logit(rate.clip(SURE, 1 - SURE))
+        varies = np.flatnonzero((rate > 0) & (rate < 1))  # the others are always right, or never
+        if self.classifier is not None:
+            self.bias_[varies] = 0
+            self._fit_classifiers(X, Y, varies)
+        elif len(varies):
+            Z, centre, scale = standardised(X, self._weighted)
+            weights, bias = logistic_weights(Ridge(Z), Y[:, varies])
+            self.weights_[:, varies] = weights / scale[:, None]
+            self.bias_[varies] = bias - centre / scale @ weights
+
+    def _fit_classifiers(self, X: np.ndarray, Y: np.ndarray, models: np.ndarray) -> None:
         from sklearn.base import clone
-        from sklearn.linear_model import LogisticRegression
         from sklearn.utils.validation import has_fit_parameter
 
-        Z, centre, scale = standardised(X, self._weighted)
-        rate = np.nansum(Y, axis=0) / (~np.isnan(Y)).sum(axis=0).clip(1)
-        penalty = ridge(Z, np.nan_to_num(Y - rate)).penalty if self.classifier is None else rate
-        for model, seen in enumerate(~np.isnan(Y.T)):
+        for model in models.tolist():
+            seen = ~np.isnan(Y[:, model])
             rows, classes, weight = as_classes(Y[seen, model])
             rows = np.flatnonzero(seen)[rows]
-            if len(set(classes)) < 2:  # always right, or never
-                self.bias_[model] = scipy.special.logit(rate[model].clip(SURE, 1 - SURE))
-            elif self.classifier is None:
-                # Near its optimum, logistic loss is squared loss weighted by p (1 - p).
-                C = 1 / (penalty[model] * rate[model] * (1 - rate[model]))
-                fit = LogisticRegression(C=C, solver="newton-cg").fit(Z[rows], classes, weight)
-                self.weights_[:, model] = fit.coef_[0] / scale
-                self.bias_[model] = fit.intercept_[0] - centre @ self.weights_[:, model]
-            elif has_fit_parameter(self.classifier, "sample_weight") and (weight < 1).any():
+            if has_fit_parameter(self.classifier, "sample_weight") and (weight < 1).any():
                 self.classifiers_[model] = clone(self.classifier).fit(X[rows], classes, sample_weight=weight)
             else:  # a partial score becomes one class, drawn with that chance
                 drawn = np.random.default_rng(0).random(seen.sum()) < Y[seen, model]
@@ -123,21 +125,10 @@ class SharedAccuracyEstimator(AccuracyEstimator):
     """
 
     def fit(self, queries: QueriesLike, labels: PerModel) -> Self:
-        from sklearn.linear_model import LogisticRegression
-
-        def solve(design: "scipy.sparse.csr_array", y: np.ndarray, model: np.ndarray) -> np.ndarray:
-            rows, classes, weight = as_classes(y)
-            # Two empty rows, which move nothing, let it fit where every label is the same.
-            design = scipy.sparse.vstack(
-                [design[rows], scipy.sparse.csr_array((2, design.shape[1]))], format="csr"
-            )
-            glm = LogisticRegression(fit_intercept=False, solver="newton-cholesky", tol=1e-6)
-            return glm.fit(design, np.r_[classes, 0, 1], np.r_[weight, 1, 1]).coef_[0]
-
         queries = Queries.of(queries)
         X, Y = self._training_set(queries, labels, "labels", most=1)
         scores = shared_scores(X, queries.tag_columns, [Y], queries.weighted)
-        self.weights_, self.bias_ = shared_glm(X, queries.tag_columns, Y, scores, 5.0, solve)
+        self.weights_, self.bias_ = shared_glm(LOGISTIC, X, queries.tag_columns, Y, scores, 5.0)
         return self
 
     def predict(self, queries: QueriesLike) -> np.ndarray:
@@ -153,8 +144,3 @@ def as_classes(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     weights = np.column_stack([1 - scores, scores])
     rows, classes = np.nonzero(weights)
     return rows, classes, weights[rows, classes]
-
-
-def expit(logits: np.ndarray) -> np.ndarray:
-    """As SciPy's, whose import would add a quarter to the time that `gar route` takes to start."""
-    return np.reciprocal(_ONE + np.exp(np.minimum(-logits, _MOST_EXPONENT)))

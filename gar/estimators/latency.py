@@ -1,24 +1,28 @@
 """An estimator of each model's tail latency."""
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
+import scipy
 
 from gar._utils import GarError
 from gar.data import ModelPool, Queries, QueriesLike
 from gar.estimators.base import LatencyEstimator, PerModel
-from gar.estimators.sharing import ridge, standardised
+from gar.estimators.regression import Ridge, quantile_slopes, standardised
 
-MAX_LINEAR_ROWS = 1_000  # the linear programme behind QuantileRegressor grows much faster than its rows
+MAX_LINEAR_ROWS = 1_000  # two slopes need no more, and the other rows then make the coverage surer
 MAX_ROWS = 20_000
+
+Rows = Sequence[np.ndarray]  # for each model
 
 
 class QuantileLatencyEstimator(LatencyEstimator):
     """A quantile regression for each model, conformalised on rows that it did not see.
 
     It works on the logarithm of latency, so heavy tails do no harm and no estimate is negative. The
-    default is scikit-learn's `QuantileRegressor` on two summaries of the features: the typical latency,
-    and how far the slow answers exceed it. Any other scikit-learn quantile `regressor` gets the features
+    default is a linear one on two summaries of the features: the typical latency, and how far the slow
+    answers exceed it. A scikit-learn quantile `regressor` can take its place, and gets the features
     themselves. `estimated_tokens` is one more feature, if every training query has it.
     """
 
@@ -28,9 +32,6 @@ class QuantileLatencyEstimator(LatencyEstimator):
         self.quantile = quantile
 
     def fit(self, queries: QueriesLike, latencies: PerModel) -> Self:
-        from sklearn.base import clone
-        from sklearn.linear_model import QuantileRegressor
-
         if not 0 < self.quantile < 1:
             raise GarError(f"quantile is {self.quantile}. Give a share between 0 and 1, such as 0.95.")
         queries = Queries.of(queries)
@@ -39,32 +40,17 @@ class QuantileLatencyEstimator(LatencyEstimator):
         self.uses_tokens_ = tokens is not None and bool(np.ptp(tokens) > 0)
         Z, Y = self._with_tokens(X, queries), np.log(Y.clip(1e-3))
 
-        mean = np.nanmean(Y, axis=0)
-        (centred, centre, scale), departure = standardised(Z, queries.weighted), np.nan_to_num(Y - mean)
-        typical = ridge(centred, departure)
-        excess = np.nan_to_num(Y - mean - typical.held_out).clip(0)
-        tail = ridge(centred, excess - excess.mean(axis=0))
-
-        weights, self.bias_ = np.zeros((Z.shape[1], len(mean))), np.zeros(len(mean))
+        train, check = zip(*map(self._split, Y.T), strict=True)
         self.regressors_: dict[int, Any] = {}
-        for model, y in enumerate(Y.T):
-            rows = np.random.default_rng(0).permutation(np.flatnonzero(~np.isnan(y)))
-            cut = min(len(rows) // 3, MAX_LINEAR_ROWS) if self.regressor is None else len(rows) // 2
-            train, check = rows[:cut][:MAX_ROWS], rows[cut:]
-            if cut < 10:  # too few rows for anything but one figure
-                predicted, check = np.zeros(len(rows)), rows
-            elif self.regressor is None:
-                scores = np.column_stack([typical.held_out[:, model], tail.held_out[:, model]])
-                regressor = QuantileRegressor(quantile=self.quantile, alpha=1e-4, solver="highs-ipm")
-                slopes = regressor.fit(scores[train], y[train]).coef_.clip(0)
-                weights[:, model] = np.column_stack([s.weights[:, model] for s in (typical, tail)]) @ slopes
-                weights[:, model] /= scale
-                self.bias_[model] = -centre @ weights[:, model]
-                predicted = scores[check] @ slopes
-            else:
-                self.regressors_[model] = clone(self.regressor).fit(Z[train], y[train])
-                predicted = self.regressors_[model].predict(Z[check])
-            self.bias_[model] += conformal_quantile(y[check] - predicted, self.quantile) + 1e-9
+        if self.regressor is None:
+            weights, self.bias_, predicted = self._fit_linear(Z, Y, train, queries.weighted)
+        else:
+            weights, self.bias_ = np.zeros((Z.shape[1], len(train))), np.zeros(len(train))
+            predicted = self._fit_regressors(Z, Y, train, check)
+        for model, rows in enumerate(check):
+            self.bias_[model] += (
+                conformal_quantile((Y[:, model] - predicted[:, model])[rows], self.quantile) + 1e-9
+            )
         self.weights_, self.token_weights_ = weights[: X.shape[1]], weights[X.shape[1] :]
         return self
 
@@ -77,6 +63,41 @@ class QuantileLatencyEstimator(LatencyEstimator):
         for model, regressor in self.regressors_.items():
             log_ms[:, model] += regressor.predict(self._with_tokens(X, queries))
         return np.exp(log_ms)
+
+    def _split(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """One model's rows to fit on, and to conformalise on. Too few rows give just one figure."""
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(~np.isnan(y)))
+        cut = min(len(rows) // 3, MAX_LINEAR_ROWS) if self.regressor is None else len(rows) // 2
+        return (rows[:0], rows) if cut < 10 else (rows[:cut][:MAX_ROWS], rows[cut:])
+
+    def _fit_linear(
+        self, Z: np.ndarray, Y: np.ndarray, train: Rows, weighted: bool
+    ) -> tuple[np.ndarray, ...]:
+        """Weights, their bias, and each row's held-out prediction."""
+        centred, centre, scale = standardised(Z, weighted)
+        ridge, departure = Ridge(centred), Y - np.nanmean(Y, axis=0)
+        typical = ridge.fit(np.nan_to_num(departure))
+        excess = np.nan_to_num(departure - typical.held_out).clip(0)
+        tail = ridge.fit(excess - excess.mean(axis=0))
+
+        cells = np.zeros((len(train), 4, max(map(len, train))))  # a model with fewer rows has padding
+        for model, rows in enumerate(train):
+            cells[model, :3, : len(rows)] = [one[rows, model] for one in (typical.held_out, tail.held_out, Y)]
+            cells[model, 3, : len(rows)] = 1
+        first, second = quantile_slopes(cells[:, :2], cells[:, 2], cells[:, 3], self.quantile).clip(0).T
+        weights = (typical.weights * first + tail.weights * second) / scale[:, None]
+        return weights, -centre @ weights, typical.held_out * first + tail.held_out * second
+
+    def _fit_regressors(self, Z: np.ndarray, Y: np.ndarray, train: Rows, check: Rows) -> np.ndarray:
+        """Their predictions of the rows to `check`."""
+        from sklearn.base import clone
+
+        predicted = np.zeros(Y.shape)
+        for model, rows in enumerate(train):
+            if len(rows):
+                self.regressors_[model] = clone(self.regressor).fit(Z[rows], Y[rows, model])
+                predicted[check[model], model] = self.regressors_[model].predict(Z[check[model]])
+        return predicted
 
     def _with_tokens(self, X: np.ndarray, queries: Queries) -> np.ndarray:
         return np.hstack([X, _log_tokens(queries)]) if self.uses_tokens_ else X
@@ -91,9 +112,8 @@ def conformal_quantile(errors: np.ndarray, quantile: float) -> float:
     >>> conformal_quantile(np.arange(1.0, 101), 0.95)
     98.0
     """
-    from scipy.stats import binom
-
-    rank = min(int(binom.ppf(0.75, len(errors), quantile)), len(errors) - 1)
+    binomial_quantile = np.ceil(scipy.special.bdtrik(0.75, len(errors), quantile) - 1e-9)
+    rank = min(int(binomial_quantile), len(errors) - 1)
     return float(np.partition(errors, rank)[rank])
 
 

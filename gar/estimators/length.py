@@ -3,10 +3,10 @@
 from typing import Self
 
 import numpy as np
-import scipy
 
 from gar.data import Queries, QueriesLike
 from gar.estimators.base import LengthEstimator, PerModel
+from gar.estimators.regression import POISSON
 from gar.estimators.sharing import shared_glm, shared_scores
 
 
@@ -19,24 +19,16 @@ class SharedLengthEstimator(LengthEstimator):
     """
 
     def fit(self, queries: QueriesLike, tokens: PerModel) -> Self:
-        from sklearn.linear_model import PoissonRegressor
-
         queries = Queries.of(queries)
         X, Y = self._training_set(queries, tokens, "token counts")
         mean = np.nanmean(Y, axis=0).clip(1e-6)
         ratio = (Y / mean).clip(1e-6)
         # A model with erratic lengths says less for each answer, so its own terms are shrunk more.
         weight = 1 / np.nanvar(ratio, axis=0).clip(0.05)
-
-        def solve(design: "scipy.sparse.csr_array", y: np.ndarray, model: np.ndarray) -> np.ndarray:
-            alpha = 1 / weight[model].sum()
-            glm = PoissonRegressor(alpha=alpha, fit_intercept=False, solver="newton-cholesky", tol=1e-6)
-            return glm.fit(design, y, weight[model]).coef_
-
         scores = shared_scores(
             X, queries.tag_columns, [np.log(ratio + 0.08), 2 * np.sqrt(ratio)], queries.weighted
         )
-        self.weights_, bias = shared_glm(X, queries.tag_columns, ratio, scores, 1.0, solve)
+        self.weights_, bias = shared_glm(POISSON, X, queries.tag_columns, ratio, scores, 1.0, weight)
         self.bias_ = bias + np.log(mean)
         self.longest_ = np.log(np.nanmax(Y, axis=0).clip(1e-6))
         return self

@@ -6,7 +6,7 @@ from warnings import catch_warnings
 import numpy as np
 
 from gar.data import Queries
-from gar.estimators.sharing import standardised
+from gar.estimators.regression import standardised
 
 CLUSTERS = 16
 MAX_ROWS = 5000
@@ -25,21 +25,22 @@ class NoveltyEstimator:
 
         The last of those, the share of unknown words, is also added to the score.
         """
-        from sklearn.cluster import KMeans
+        from scipy.cluster.vq import kmeans2
 
         assert queries.features is not None
         all_X = queries.features[:: -(-len(queries) // MAX_ROWS)].astype(float)
         columns = np.arange(all_X.shape[1])[queries.tag_columns :][:outline]
         X, centre, scale = standardised(all_X[:, columns], queries.weighted)
-        with catch_warnings(action="ignore"):  # of a log with fewer different queries than clusters
-            clusters = KMeans(min(CLUSTERS, len(X) // 30 + 1), n_init=1, max_iter=20, random_state=0).fit(X)
-        within = X - clusters.cluster_centers_[clusters.labels_]
+        count = min(CLUSTERS, len(X) // 30 + 1, len(np.unique(X.round(6) @ np.linspace(1, 2, X.shape[1]))))
+        with catch_warnings(action="ignore"):  # of a cluster that ends up empty
+            means, cluster = kmeans2(X, count, iter=20, minit="++", seed=0)
+        within = X - means[cluster]
         covariance = within.T @ within / len(X)
         covariance += np.eye(len(columns)) * (RIDGE * covariance.diagonal().mean() + 1e-6)
         whiten = np.linalg.inv(np.linalg.cholesky(covariance)).T
 
         # One product gives each query's whitened features, their cross terms with the centres, and the rest.
-        centres = (clusters.cluster_centers_ + centre / scale) @ whiten
+        centres = (means + centre / scale) @ whiten
         self.weights_ = np.zeros((all_X.shape[1], len(columns) + len(centres) + 1))
         self.weights_[columns, :-1] = (
             whiten / scale[:, None] @ np.hstack([np.eye(len(columns)), -2 * centres.T])

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from copy import copy, deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import isfinite, isnan
 from typing import Any, NamedTuple
 
@@ -60,7 +60,6 @@ class Predictor:
     length: Any = SharedLengthEstimator
     features: Any = TextFeatures
     carbon: CarbonEstimator = LinearCarbonEstimator()
-    max_queries: int | None = None  # of a longer log, it learns from a sample of this many
     pool: ModelPool | None = None
     novelty: NoveltyEstimator | None = None  # `fit` adds it
     judge: Judge | None = None  # a cascade's router has one, which is fitted on the out-of-fold predictions
@@ -83,15 +82,10 @@ class Predictor:
         accuracy = _unfitted(self.accuracy, AccuracyEstimator, pool)
         length = _unfitted(self.length, LengthEstimator, pool)
         latency = None if self.latency is None else _unfitted(self.latency, LatencyEstimator, pool)
-        if self.max_queries and len(log) > self.max_queries:
-            order = np.random.default_rng(0).permutation(len(log))
-            log = log[order[np.argsort(~log.complete[order], kind="stable")][: self.max_queries]]
         queries, features = log.queries.replace(estimated_tokens=None), self._features(log.queries)
         if features is not None:
             queries = features.fit_transform(queries)
-        accuracy.fit(queries, log.correct)
-        if isinstance(accuracy, LogisticAccuracyEstimator):
-            accuracy.calibrate_temperature(queries, log.correct)
+        _fit_accuracy(accuracy, queries, log)
         if latency is not None and log.knows_latency:
             latency.fit(queries, log.latency_ms)
         else:
@@ -100,7 +94,16 @@ class Predictor:
         novelty, reads = None, getattr(features, "reads_text_", True)
         if reads and queries.features is not None and queries.features.shape[1]:
             novelty = NoveltyEstimator().fit(queries, OUTLINE if isinstance(features, TextFeatures) else None)
-        return Predictor(accuracy, latency, length, features, self.carbon, self.max_queries, pool, novelty)
+        return Predictor(accuracy, latency, length, features, self.carbon, pool, novelty)
+
+    def with_accuracy(self, accuracy: Any, log: Log) -> "Predictor":
+        """This fitted predictor with another estimator of accuracy, fitted here on the same features."""
+        assert self.pool is not None
+        queries = log.queries.replace(estimated_tokens=None)
+        queries = queries if self.features is None else self.features.transform(queries)
+        return replace(
+            self, accuracy=_fit_accuracy(_unfitted(accuracy, AccuracyEstimator, self.pool), queries, log)
+        )
 
     def predict_both(self, queries: Queries) -> tuple[Prediction, Prediction | None]:
         """The prediction and, if the queries have dataset tags, what it would be without them."""
@@ -165,21 +168,27 @@ class Predictor:
         return EmbeddingFeatures(given)
 
 
+def _fit_accuracy(estimator: AccuracyEstimator, queries: Queries, log: Log) -> AccuracyEstimator:
+    estimator.fit(queries, log.correct)
+    if isinstance(estimator, LogisticAccuracyEstimator):
+        estimator.calibrate_temperature(queries, log.correct)
+    return estimator
+
+
 def _unfitted(given: Any, kind: Any, pool: ModelPool) -> Any:
     """A new estimator of this `kind`, from whatever the user gave for it."""
-    from sklearn.base import BaseEstimator, is_classifier, is_regressor
-
     made = given
     if isinstance(given, kind):
         made = deepcopy(given)
         made.pool = pool
-    elif isinstance(given, type) and issubclass(given, BaseEstimator):
-        return _unfitted(given(), kind, pool)
-    elif isinstance(given, BaseEstimator):
-        if kind is AccuracyEstimator and is_classifier(given):
-            made = LogisticAccuracyEstimator(pool, classifier=given)
-        elif kind is LatencyEstimator and is_regressor(given):
-            made = QuantileLatencyEstimator(pool, regressor=given)
+    elif hasattr(given, "get_params") and not (isinstance(given, type) and issubclass(given, kind)):
+        from sklearn.base import is_classifier, is_regressor
+
+        made = given() if isinstance(given, type) else given
+        if kind is AccuracyEstimator and is_classifier(made):
+            made = LogisticAccuracyEstimator(pool, classifier=made)
+        elif kind is LatencyEstimator and is_regressor(made):
+            made = QuantileLatencyEstimator(pool, regressor=made)
     elif callable(given):
         made = given(pool)
     if not isinstance(made, kind):

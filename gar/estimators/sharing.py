@@ -5,48 +5,14 @@ shared part several times over. What sets one model apart is faint, and noise th
 two are estimated apart, each shrunk as far as its own evidence asks.
 """
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
-import scipy
 
-PENALTIES = np.geomspace(0.01, 1e5, 15)
+from gar.estimators.regression import Family, Ridge, glm, standardised
+
 MAX_CELLS = 200_000  # (query, model) pairs in the second stage, which has few coefficients
-
-
-class Ridge(NamedTuple):
-    weights: np.ndarray  # (features, targets)
-    held_out: np.ndarray  # (rows, targets): each row as predicted from all the others
-    penalty: np.ndarray  # (targets,)
-
-
-def standardised(X: np.ndarray, weighted: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Centred features, their centre and their scale. Unless they are `weighted`, units do not matter."""
-    centre, spread = X.mean(axis=0), np.ones(X.shape[1]) if weighted else X.std(axis=0)
-    scale = np.where(spread > 1e-12 * np.abs(centre), spread, 1)
-    return (X - centre) / scale, centre, scale
-
-
-def ridge(X: np.ndarray, Y: np.ndarray, of_means: np.ndarray | None = None) -> Ridge:
-    """Ridge regression of centred Y on centred X, with each target's penalty set by leave-one-out error.
-
-    `of_means` is each row's leverage on the means that were taken out: 1 / rows, if just the overall one.
-    scikit-learn's RidgeCV does the same through an SVD of X, which takes several times as long.
-    """
-    spectrum, basis = np.linalg.eigh(X.T @ X)
-    rotated = X @ basis
-    penalties = PENALTIES * max(spectrum.sum() / max(X.size, 1) * 50, 1)
-    shrink = 1 / (spectrum.clip(0)[:, None] + penalties)
-    leverage, projected = (rotated * rotated) @ shrink, rotated.T @ Y
-    free = (1 - leverage - (1 / len(X) if of_means is None else of_means[:, None])).clip(1e-9)
-
-    def errors(k: np.ndarray) -> np.ndarray:
-        return (Y - rotated @ (projected * shrink[:, k])) / free[:, k]
-
-    best = np.argmin([(errors(np.array([k])) ** 2).sum(axis=0) for k in range(len(penalties))], axis=0)
-    weights = basis @ (projected * shrink[:, best])
-    return Ridge(weights, X @ weights - leverage[:, best] * errors(best), penalties[best])
 
 
 class Scores(NamedTuple):
@@ -66,17 +32,15 @@ def shared_scores(X: np.ndarray, tags: int, targets: Sequence[np.ndarray], weigh
     text, centre, scale = standardised(X[:, tags:], weighted)
     projection = _projection(groups)
     text_means = projection @ text
-    residuals = []
-    for Y in targets:
-        residual = np.zeros_like(Y)
-        for model, seen in enumerate(~np.isnan(Y.T)):
-            residual[seen, model] = Y[seen, model] - groups[seen] @ (
-                _projection(groups[seen]) @ Y[seen, model]
-            )
-        residuals.append(residual)
+    text -= groups @ text_means
+    residuals = [Y - groups @ (projection @ Y) for Y in targets]
+    for Y, residual in zip(targets, residuals, strict=True):
+        for model in np.flatnonzero(np.isnan(Y).any(axis=0)):
+            seen = ~np.isnan(y := Y[:, model])
+            residual[:, model] = np.nan_to_num(y - groups @ (_projection(groups[seen]) @ y[seen]))
     axes = [np.linalg.eigh(residual.T @ residual)[1][:, ::-1] for residual in residuals]
     components = np.hstack([residual @ axis for residual, axis in zip(residuals, axes, strict=True)])
-    fit = ridge(text - groups @ text_means, components, (groups * projection.T).sum(axis=1))
+    fit = Ridge(text, np.einsum("ij,ji->i", groups, projection)).fit(components)
 
     def by_model(components: np.ndarray) -> np.ndarray:
         scores = []
@@ -91,46 +55,40 @@ def shared_scores(X: np.ndarray, tags: int, targets: Sequence[np.ndarray], weigh
 
 
 def shared_glm(
-    X: np.ndarray,
-    tags: int,
-    Y: np.ndarray,
-    scores: Scores,
-    slope: float,
-    solve: Callable[["scipy.sparse.csr_array", np.ndarray, np.ndarray], np.ndarray],
+    family: Family, X: np.ndarray, tags: int, Y: np.ndarray, scores: Scores, slope: float, trust: Any = 1.0
 ) -> tuple[np.ndarray, np.ndarray]:
     """One regression over all known (query, model) cells, folded into weights and a bias for each model.
 
     Each term has a coefficient that all models share, and one for each model that is shrunk toward it.
-    `slope` turns a small change in Y into the link's units. `solve(design, y, model)` gives the
-    coefficients under a standard normal prior, so the scale of a column is the spread of its prior.
+    `slope` turns a small change in Y into the link's units. `trust` is the weight of each model's cells.
     """
-    models, width = Y.shape[1], scores.bias.shape[1]
-    rows, model = np.nonzero(~np.isnan(Y))
-    if len(rows) > MAX_CELLS:
-        kept = np.random.default_rng(0).choice(len(rows), MAX_CELLS, replace=False)
-        rows, model = rows[kept], model[kept]
+    models, width = np.arange(Y.shape[1])[:, None], scores.bias.shape[1]
     interaction = slope * _interaction_spread(X[:, :tags], Y)
     shared_prior = np.r_[3.0, np.full(width, slope), np.ones(tags)]
     own_prior = np.r_[3.0, np.full(width, 0.3 * slope), np.full(tags, interaction)]
 
-    groups = scipy.sparse.csr_array(np.where(X[:, :tags] > 1e-3, X[:, :tags], 0))[rows]
-    terms = scipy.sparse.hstack([np.ones((len(rows), 1)), scores.held_out[rows, model], groups], format="coo")
-    size = len(own_prior)
-    own = (terms.data * own_prior[terms.col], (terms.row, terms.col + size * model[terms.row]))
-    design = scipy.sparse.hstack(
-        [terms * shared_prior, scipy.sparse.coo_array(own, (len(rows), size * models))], "csr"
-    )
-    solution = solve(design, Y[rows, model], model)
-    coefficients = solution[:size] * shared_prior + solution[size:].reshape(models, size) * own_prior
+    rows = known_rows(Y, MAX_CELLS // len(models))
+    terms, y = np.ones((len(models), len(own_prior), rows.shape[1])), Y[rows, models]
+    for model, own in enumerate(rows):
+        terms[model, 1:] = np.hstack([scores.held_out[own, model], X[own, :tags]]).T
+    weight = ~np.isnan(y) * np.reshape(trust, (-1, 1))
+    coefficients = glm(family, terms, np.nan_to_num(y), weight, own_prior, shared_prior)
 
     weights = (scores.weights * coefficients[:, 1 : 1 + width]).sum(axis=2)
     weights[:tags] += coefficients[:, 1 + width :].T
     return weights, coefficients[:, 0] + (scores.bias * coefficients[:, 1 : 1 + width]).sum(axis=1)
 
 
+def known_rows(Y: np.ndarray, most: int) -> np.ndarray:
+    """For each model, at `most` so many random rows. Only as padding are any rows where it has no value."""
+    keys = np.random.default_rng(0).random(Y.T.shape) + np.isnan(Y.T)
+    size = min(most, (keys < 1).sum(axis=1).max())
+    return np.sort(keys.argpartition(size - 1, axis=1)[:, :size], axis=1)
+
+
 def _projection(groups: np.ndarray) -> np.ndarray:
     """The matrix that takes a column of values to its groups' means."""
-    return np.linalg.solve(groups.T @ groups + 1e-6 * np.eye(groups.shape[1]), groups.T)
+    return np.linalg.inv(groups.T @ groups + 1e-6 * np.eye(groups.shape[1])) @ groups.T
 
 
 def _interaction_spread(groups: np.ndarray, Y: np.ndarray) -> float:

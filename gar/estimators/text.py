@@ -12,7 +12,7 @@ import scipy
 
 from gar.data import CHARACTERS_PER_TOKEN, Queries
 from gar.data.duplicates import EDGE, first_alike
-from gar.estimators.features import CHUNK, Features
+from gar.estimators.features import CHUNK, MAX_ROWS, Features
 
 # Saved routers depend on how text becomes numbers: a change to `_read` needs a new format version.
 BUCKETS = 2**14  # so few that each stands for many words
@@ -58,19 +58,21 @@ class TextFeatures(Features):
         self.topics = topics
 
     def parse(self, queries: Queries) -> Queries:
-        if queries.prompt is None or queries.parsed_by is _read:
+        """A fit on a part of these queries reads them again only if it finds other shared lines."""
+        if queries.prompt is None or (isinstance(queries.parsed_by, tuple) and queries.parsed is not None):
             return queries
-        texts = map(_read, queries.chunks(CHUNK))
+        reader = TextFeatures()
+        reader.lines_ = _shared_lines(queries[:: -(-len(queries) // MAX_ROWS)])
+        texts = map(reader._text, queries.chunks(CHUNK))
         rows = (row for t in texts for row in zip(np.split(t.terms, t.starts[1:-1]), t.shape, strict=True))
-        return queries.replace(parsed=np.fromiter(rows, dtype=object, count=len(queries)), parsed_by=_read)
+        parsed = np.fromiter(rows, dtype=object, count=len(queries))
+        return queries.replace(parsed=parsed, parsed_by=tuple(reader.lines_))
 
     def _learn(self, sample: Queries) -> np.ndarray:
-        from sklearn.utils.extmath import randomized_svd
-
-        self.lines_ = _shared_lines(sample)
+        self.pairs_, self.lines_ = False, _shared_lines(sample)
         vars(self).pop("_word_for", None)
-        text = _read(self._abridged(sample))
-        self.pairs_, self.centre_, spread = False, text.shape.mean(axis=0), text.shape.std(axis=0)
+        text = self._text(sample)
+        self.centre_, spread = text.shape.mean(axis=0), text.shape.std(axis=0)
         # What never varies in the log teaches nothing, but shows a prompt that is unlike it.
         self.scale_ = SHAPE_WEIGHT / np.where(spread > 1e-9, spread, 0.1)
 
@@ -82,12 +84,18 @@ class TextFeatures(Features):
         topics = min(self.topics, len(sample) // 10, len(self.terms_))
         self.basis_ = np.zeros((len(self.terms_) + 1, topics), dtype=np.float32)
         if topics:
-            tfidf = self._tfidf(text, *self._weighed(text)).astype(float)  # float32 would depend on the BLAS
-            self.basis_[:] = randomized_svd(tfidf, topics, n_iter=2, random_state=0)[2].T
+            self.basis_[:] = _main_directions(self._tfidf(text, *self._weighed(text)), topics)
         return self._numbers(text)
 
     def _describe(self, queries: Queries) -> np.ndarray:
-        return self._numbers(_read(self._abridged(queries), self.pairs_))
+        return self._numbers(self._text(queries))
+
+    def _text(self, queries: Queries) -> _Text:
+        if queries.parsed is None or self.pairs_ or queries.parsed_by != tuple(self.lines_):
+            return _read(self._abridged(queries), self.pairs_)
+        terms, shapes = zip(*queries.parsed, strict=True)
+        starts = np.cumsum([0, *map(len, terms)], dtype=np.int32)
+        return _Text(np.concatenate(terms), starts, np.array(shapes))
 
     def _abridged(self, queries: Queries) -> Queries:
         """With one word for each line that the log shares, lest a system prompt drown the question."""
@@ -144,6 +152,21 @@ class TextFeatures(Features):
         return np.concatenate([shape, topics] if self.pairs_ else [shape, unknown, topics], axis=1)
 
 
+def _main_directions(X: "scipy.sparse.csr_array", count: int) -> np.ndarray:
+    """About the first right singular vectors, by a randomised SVD (Halko, Martinsson and Tropp, 2011)."""
+    V = X.T @ np.random.default_rng(0).standard_normal((X.shape[0], count + 10), np.float32)
+    for _ in range(2):
+        V = X.T @ _left_singular_vectors(X @ V).astype(np.float32)
+    return _left_singular_vectors(V)[:, :count]
+
+
+def _left_singular_vectors(tall: np.ndarray) -> np.ndarray:
+    """The greatest first, and zeros past the matrix's rank."""
+    tall = tall.astype(float)  # in float32, they would depend on the BLAS
+    squares, axes = np.linalg.eigh(tall.T @ tall)
+    return tall @ (axes * np.where(squares > 1e-10 * squares[-1], squares, np.inf) ** -0.5)[:, ::-1].copy()
+
+
 def _shared_lines(queries: Queries) -> list[int]:
     prompts = () if queries.prompt is None else queries.prompt
     lines = Counter(line for prompt in prompts for line in set(map(str.strip, (prompt or "").split("\n"))))
@@ -175,12 +198,6 @@ def _vocabulary(text: _Text, prompts_with: np.ndarray) -> np.ndarray:
 
 
 def _read(queries: Queries, pairs: bool = False) -> _Text:
-    if queries.parsed is not None and queries.parsed_by is _read and not pairs:
-        terms, shapes = zip(*queries.parsed, strict=True)
-        return _Text(
-            np.concatenate(terms), np.cumsum([0, *map(len, terms)], dtype=np.int32), np.array(shapes)
-        )
-
     hashes: list[int] = []
     sizes, counts = [], []
     for prompt in [""] * len(queries) if queries.prompt is None else queries.prompt:

@@ -1,15 +1,14 @@
 """`gar.compare`: every policy and baseline on one log, and what to run."""
 
 import shlex
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import pandas as pd
 
 from gar._utils import StrPath
 from gar.data import Log, ModelPool
-from gar.estimators import LogisticAccuracyEstimator, Predictor
+from gar.estimators import LogisticAccuracyEstimator
 from gar.frontier import cross_tuned, policy_curve, to_frame
 from gar.metrics import summarise
 from gar.policies import Backtest, Cascade, Policy, Price, Result, built_in
@@ -36,7 +35,6 @@ from gar.router.fitting import (
     as_grid,
     checked,
     counter,
-    cross_fit,
     estimators_in,
     predictor_for,
     prepared,
@@ -70,14 +68,14 @@ def compare(
     entries, label = _entries(settings), settings.kind.label
     predictors = {name: predictor_for(entry.kind, **steps) for name, entry in entries.items()}
     main, others = predictors[Price.label], set(predictors.values()) - {predictors[Price.label]}
-    tell = counter(progress, FOLDS + 1 + FOLDS * len(others) + (predictors[label] != main) + len(entries) + 1)
+    tell = counter(progress, (FOLDS + 1) * (1 + len(others)) + len(entries) + 1)
 
-    log = main.parse(log)
-    backtests = {main: (ours := Trial.of(log, choices, main, settings.seed, tell).train)}
-    for other in others:
-        backtests[other] = _with_accuracy_of(
-            other, ours, log, settings.seed, tell, other == predictors[label]
-        )
+    trial = Trial.of(log, choices, main, settings.seed, tell)
+    backtests = {main: (ours := trial.train)}
+    for other in others:  # they differ from the main one in accuracy alone
+        most = PAPER_QUERIES if other.accuracy is LogisticAccuracyEstimator else None
+        backtests[other] = trial.with_accuracy(other.accuracy, most, tell).train
+    del trial  # its estimators take much memory
 
     today = ours.today(settings.limits)
     runs: dict[str, Result] = {}
@@ -176,24 +174,6 @@ def _entries(settings: GarSettings) -> dict[str, GarSettings]:
         if kind is Price and settings.price is None and settings.confidence > 0.5:
             entries[NO_MARGIN] = settings.replace(policy=kind, confidence=0.5)
     return entries | {settings.kind.label: settings}
-
-
-def _with_accuracy_of(
-    predictor: Predictor, ours: Backtest, log: Log, seed: int, tell: Callable[[], None], final: bool
-) -> Backtest:
-    """The predictors differ only in accuracy, so latency and length come from `ours`.
-
-    With `final`, it is also fitted on the whole log, as `gar.fit` would.
-    """
-    sample = PAPER_QUERIES if predictor.accuracy is LogisticAccuracyEstimator else None
-    arguments = log, ours.choices, replace(predictor, latency=None, max_queries=sample), seed, tell
-    theirs = Trial.of(*arguments).train if final else cross_fit(*arguments)
-
-    def mixed(base: Any, other: Any) -> Any:
-        return other and tuple(one and one._replace(p=two.p) for one, two in zip(base, other, strict=True))
-
-    prediction, bare = mixed((ours.prediction, ours.bare), (theirs.prediction, theirs.bare))
-    return ours.replace(prediction=prediction, bare=bare, in_sample=mixed(ours.in_sample, theirs.in_sample))
 
 
 def _assumptions(

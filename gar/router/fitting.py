@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -27,6 +27,7 @@ FOLDS = 5
 STEPS = {f"{step}_estimator": step for step in ("accuracy", "latency", "length")} | {"features": "features"}
 
 Progress = Callable[[int, int], None]  # called with (steps done, steps in all)
+Tell = Callable[[], None]  # called after each step
 GridLike = Grid | Mapping[str, float] | StrPath | Sequence[StrPath] | None
 
 
@@ -60,6 +61,32 @@ def fit(
     return router
 
 
+class Folds(NamedTuple):
+    """A prepared log, each query's fold, and for each fold the estimators that were fitted without it."""
+
+    log: Log
+    fold: np.ndarray
+    predictors: list[Predictor]
+
+    @classmethod
+    def of(
+        cls, log: Log, pool: ModelPool, predictor: Predictor, seed: int, tell: Tell = lambda: None
+    ) -> Self:
+        """Features too are fitted anew for each fold."""
+        log, fold, predictors = predictor.parse(log), folds(log, seed), []
+        for k in range(FOLDS):
+            predictors.append(predictor.fit(log[fold != k], pool))
+            tell()
+        return cls(log, fold, predictors)
+
+    def backtest(self, choices: Choices) -> Backtest:
+        log, fold = self.log[self.log.complete], self.fold[self.log.complete]
+        parts = [one.predict_both(log.queries[fold == k]) for k, one in enumerate(self.predictors)]
+        back = np.argsort(np.argsort(fold, kind="stable"))
+        tagged, bare = (both[0] and Prediction.join(both).rows(back) for both in zip(*parts, strict=True))
+        return Backtest(log, choices, tagged, bare, fold=fold)
+
+
 @dataclass(frozen=True)
 class Trial:
     """Estimators that are fitted once, for any number of routers.
@@ -70,6 +97,7 @@ class Trial:
     predictor: Predictor
     train: Backtest
     test: Any = None  # a Backtest, if some queries were held out
+    folds: Folds | None = None  # what predicted `train`
 
     @classmethod
     def of(
@@ -78,18 +106,32 @@ class Trial:
         choices: Choices,
         predictor: Predictor,
         seed: int = 0,
-        tell: Callable[[], None] = lambda: None,
+        tell: Tell = lambda: None,
         test: Log | None = None,
     ) -> Self:
         """For a prepared log. `tell` is called after each of the FOLDS + 1 fits."""
-        log = predictor.parse(log)
-        train, fitted = cross_fit(log, choices, predictor, seed, tell), predictor.fit(log, choices.pool)
-        train = train.replace(in_sample=fitted.predict_both(train.log.queries))
+        by_fold = Folds.of(log, choices.pool, predictor, seed, tell)
+        fitted = predictor.fit(by_fold.log, choices.pool)
         tell()
-        if test is None:
-            return cls(fitted, train)
-        test = test[test.complete]
-        return cls(fitted, train, Backtest(test, choices, *fitted.predict_both(test.queries)))
+        return cls._predicted(fitted, by_fold, choices, None if test is None else test[test.complete])
+
+    def with_accuracy(self, estimator: Any, most: int | None = None, tell: Tell = lambda: None) -> Self:
+        """With another estimator of accuracy, which learns from at `most` so many queries in each fit."""
+        assert self.folds is not None
+        log, fold, predictors = self.folds
+        fitted = []
+        for k, predictor in enumerate([*predictors, self.predictor]):
+            fitted.append(predictor.with_accuracy(estimator, _sample(log[fold != k], most)))
+            tell()
+        test = None if self.test is None else self.test.log
+        return self._predicted(fitted.pop(), Folds(log, fold, fitted), self.train.choices, test)
+
+    @classmethod
+    def _predicted(cls, fitted: Predictor, folds: Folds, choices: Choices, test: Log | None) -> Self:
+        train = folds.backtest(choices)
+        train = train.replace(in_sample=fitted.predict_both(train.log.queries))
+        held_out = None if test is None else Backtest(test, choices, *fitted.predict_both(test.queries))
+        return cls(fitted, train, held_out, folds)
 
     def router(self, settings: GarSettings | Policy | None = None, **options: Any) -> GARRouter:
         """The router that `gar.fit` gives for these settings, on the estimators and queries of `train`."""
@@ -149,18 +191,17 @@ def choices_for(log: Log, pool: ModelPool, grid: Grid, **siting: Any) -> Choices
     return Choices(pool, grid, reference_wh, served=Mix.served(log, pool), **siting)
 
 
-def cross_fit(
-    log: Log, choices: Choices, predictor: Predictor, seed: int = 0, tell: Callable[[], None] = lambda: None
-) -> Backtest:
-    """Out-of-fold predictions for a whole prepared log. Features too are refitted for each fold."""
-    log, fold, parts = predictor.parse(log), folds(log, seed), []
-    for k in range(FOLDS):
-        fitted = predictor.fit(log[fold != k], choices.pool)
-        parts.append(fitted.predict_both(log.queries[(fold == k) & log.complete]))
-        tell()
-    back = np.argsort(np.argsort(fold[log.complete], kind="stable"))
-    tagged, bare = (both[0] and Prediction.join(both).rows(back) for both in zip(*parts, strict=True))
-    return Backtest(log[log.complete], choices, tagged, bare, fold=fold[log.complete])
+def cross_fit(log: Log, choices: Choices, predictor: Predictor, seed: int = 0) -> Backtest:
+    """Out-of-fold predictions for a whole prepared log."""
+    return Folds.of(log, choices.pool, predictor, seed).backtest(choices)
+
+
+def _sample(log: Log, most: int | None) -> Log:
+    """Queries that every model answered come first."""
+    if most is None or len(log) <= most:
+        return log
+    order = np.random.default_rng(0).permutation(len(log))
+    return log[order[np.argsort(~log.complete[order], kind="stable")][:most]]
 
 
 def folds(log: Log, seed: int = 0, count: int = FOLDS) -> np.ndarray:
@@ -182,7 +223,7 @@ def estimators_in(options: dict[str, Any]) -> dict[str, Any]:
     return {step: value for step, value in given.items() if value is not None or step == "latency"}
 
 
-def counter(progress: Progress | None, total: int) -> Callable[[], None]:
+def counter(progress: Progress | None, total: int) -> Tell:
     """A function to call after each step, which tells `progress`."""
     done = iter(range(1, total + 1))
     return lambda: progress(next(done), total) if progress else None

@@ -10,7 +10,7 @@ import numpy as np
 
 from gar._utils import GarError
 from gar.data import CHARACTERS_PER_TOKEN, ModelMetadata
-from gar.estimators.accuracy import expit
+from gar.estimators.regression import expit
 from gar.policies.ceiling import PRESSED
 from gar.router.decision import Decision
 

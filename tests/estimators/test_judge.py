@@ -4,11 +4,11 @@ from builders import answered_log, make_pool
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gar.estimators.accuracy import expit
 from gar.estimators.judge import Belief
 from gar.estimators.judge.answers import final_answer, overlap, read
 from gar.estimators.judge.cuts import NO_CAP, Cuts, cap
 from gar.estimators.judge.fitting import fit_judge
+from gar.estimators.regression import expit
 from gar.router.fitting import folds
 
 N = 400

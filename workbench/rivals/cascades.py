@@ -6,8 +6,8 @@ from math import comb
 
 import numpy as np
 
-from gar.estimators.accuracy import expit
 from gar.estimators.judge import Belief
+from gar.estimators.regression import expit
 from gar.frontier import Curve, pareto
 from gar.policies import Backtest
 from gar.policies.price import SWEPT

@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.cluster import KMeans
 from sklearn.preprocessing import normalize
 
-from gar.estimators.sharing import ridge
+from gar.estimators.regression import Ridge
 from gar.policies.price import SWEPT
 from workbench.rivals.arena import priced
 
@@ -186,7 +186,7 @@ def _nearest(distance: np.ndarray, k: int) -> np.ndarray:
 def _regression(X: np.ndarray, Y: np.ndarray, test: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """By ridge regression: each training row as predicted from the others, and the test rows."""
     centre, mean = X.mean(axis=0), Y.mean(axis=0)
-    fit = ridge(X - centre, Y - mean)
+    fit = Ridge(X - centre).fit(Y - mean)
     return fit.held_out + mean, (test - centre) @ fit.weights + mean
 
 

@@ -7,7 +7,6 @@ import scipy
 
 from gar.data import Log
 from gar.data.queries import MAX_CALLS
-from gar.estimators.accuracy import expit
 from gar.estimators.judge.answers import BUCKETS, CONFIDENCE, TEXT, Answers, read_log
 from gar.estimators.judge.beliefs import (
     LONGER,
@@ -22,6 +21,7 @@ from gar.estimators.judge.beliefs import (
     News,
 )
 from gar.estimators.judge.cuts import Cuts, cap, relative_length
+from gar.estimators.regression import expit
 
 MAX_ANSWERS = 60_000  # that it learns from, of a long log
 PATHS = 12_000  # random orders of calls, to learn how answers bear on each other

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gar.estimators.accuracy import expit
 from gar.estimators.judge import Belief, Judge
 from gar.estimators.judge.answers import Answers
 from gar.estimators.judge.cuts import NO_CAP, Cuts, cap
+from gar.estimators.regression import expit
 
 # As prices in right answers, each worse than the one before: to break a limit, to end on a cut answer where
 # that is not allowed, and to call a model that may not be called.

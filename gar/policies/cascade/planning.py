@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gar.estimators.accuracy import expit
+from gar.estimators.regression import expit
 from gar.policies.backtest import Backtest
 from gar.policies.cascade.chains import LATE, NO_CUT, TERMS, Chains, Plan, Prospects
 from gar.policies.cascade.planner import Planner
