@@ -4,7 +4,7 @@ The terminal, the notebook and the report all take their words from here.
 """
 
 from html import escape
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,17 +15,20 @@ from gar.policies.demand import PERIOD_DAYS
 from gar.report.recommendation import RECOMMENDED, TODAY
 from gar.router.coverage import CONFLICT
 
-if TYPE_CHECKING:
-    from gar.report.comparison import Comparison
-
 Facts = dict[str, str]  # a sentence or two under each of some short headings
 SAME = 5e-4  # a smaller change would be shown as 0.0%
+KEY = (  # to the table of policies
+    "Carbon is for one request. The saving and the bill are against today, and brackets hold a 95% interval. "
+    "95% of answers take no longer than p95. Macro is the mean of the tasks' accuracies. A violation is a "
+    "pick that was expected to break a limit. The rows stop at different accuracies, so read the saving and "
+    "the accuracy together."
+)
 
 
 class Briefing:
-    """`now` and `then` are the table's rows for today and for the recommendation."""
+    """The words on a `Comparison`. `now` and `then` are its rows for today and for the recommendation."""
 
-    def __init__(self, comparison: "Comparison") -> None:
+    def __init__(self, comparison: Any) -> None:
         self.of, self.advice, self.settings = comparison, comparison.recommendation, comparison.settings
         self.now, self.then = (comparison.table.loc[name].to_dict() for name in (TODAY, RECOMMENDED))
         self.run, self.today = self.advice.run, self.now["setting"]

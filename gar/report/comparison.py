@@ -11,17 +11,10 @@ from gar._utils.text import WIDTH
 from gar.policies import Result
 from gar.policies.certificate import Certificate
 from gar.report import formatting
-from gar.report.briefing import Briefing
+from gar.report.briefing import KEY, Briefing
 from gar.report.recommendation import Recommendation
 from gar.report.tasks import task_table
 from gar.router.settings import GarSettings
-
-KEY = (
-    "Carbon is for one request. The saving and the bill are against today, and brackets hold a 95% interval. "
-    "95% of answers take no longer than p95. Macro is the mean of the tasks' accuracies. A violation is a "
-    "pick that was expected to break a limit. The rows stop at different accuracies, so read the saving and "
-    "the accuracy together."
-)
 
 
 @dataclass(frozen=True, repr=False)

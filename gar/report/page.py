@@ -1,14 +1,15 @@
 """A comparison as one HTML page, for someone who has to decide."""
 
+from typing import Any
+
 import pandas as pd
 
 from gar import __version__
 from gar._utils import CarbonUnit, dollars
 from gar._utils.pages import page_of
 from gar.policies import POLICIES
-from gar.report.briefing import SAME, Briefing
+from gar.report.briefing import KEY, SAME, Briefing
 from gar.report.chart import chart
-from gar.report.comparison import KEY, Comparison
 from gar.report.recommendation import NO_MARGIN, RECOMMENDED, TODAY
 from gar.report.tasks import task_rows
 
@@ -34,7 +35,7 @@ _RULES = {
 }
 
 
-def render(comparison: Comparison) -> str:
+def render(comparison: Any) -> str:
     brief, models, certificate = Briefing(comparison), comparison.models, comparison.certificate
     requests = brief.yearly or 1e6
     rules = {kind.label: kind.summary.rstrip(".") for kind in POLICIES.values()} | _RULES

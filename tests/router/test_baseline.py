@@ -66,7 +66,7 @@ def test_another_baseline_voids_a_promise_against_today():
 
 
 def test_with_nothing_to_go_by_today_is_always_largest():
-    assert "That is always-largest" in " ".join(gar.fit(log_of(n=20), POOL, **PROMISE).notes)
+    assert "That is the largest model" in " ".join(gar.fit(log_of(n=20), POOL, **PROMISE).notes)
 
 
 def test_a_gateway_s_log_becomes_shares(tmp_path):

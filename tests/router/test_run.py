@@ -33,6 +33,12 @@ def replying(**replies):
     return lambda model, params: replies.get(model.name, Reply(GUESS, 100))
 
 
+def test_the_reason_for_a_first_call_says_that_another_may_follow():
+    router = cascade()
+    assert "another model may be asked" in router.explain(router.decide(PROMPT, cascade=True)).summary
+    assert "may be asked" not in router.explain(PROMPT).summary
+
+
 @pytest.mark.parametrize("name", POLICY_OPTIONS)
 def test_any_other_policy_makes_the_one_call_that_route_would(name):
     router, asked = router_for(name), []

@@ -39,6 +39,7 @@ def test_a_kept_pick_says_why_and_is_a_violation_below_the_floor():
     router.route("easy", session_id="a")
     why = router.explain("hard", session_id="a")
     assert why.decision.violated and "the conversation is on this model, though" in why.summary
+    assert "Against the most accurate choice, large in" in why.summary and "less carbon" in why.summary
     assert why.candidates[-1].reason == "the conversation is on another model"
     assert why.decision.model.region == "FR"
 

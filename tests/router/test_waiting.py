@@ -58,6 +58,11 @@ def test_a_query_starts_in_the_cleanest_hour_before_its_deadline(hours, wait, gr
     assert decision.baseline_g == pytest.approx(0.8)  # today's model does not wait
 
 
+def test_the_reason_for_a_pick_counts_the_wait():
+    summary = router().explain(query(timestamp=NOW, deadline=NOW + 24 * HOUR)).summary
+    assert "(10.0 mg against 80.0 mg)" in summary and "after a wait of 6" in summary
+
+
 def test_the_region_is_picked_together_with_the_hour():
     both = router(trace(DE=SUNNY, FR=WINDY), make_pool().placed("DE", "FR"))
     picks = both.route_many([query(timestamp=NOW, deadline=NOW + h * HOUR) for h in (0, 12, 24)])
