@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from html import escape
+from math import inf, nan
 
 import pandas as pd
 
@@ -48,6 +49,7 @@ class Comparison:
         names = ["accuracy", "carbon_g", "saving", "saving_low", "saving_high", "cost_change"]
         names += ["latency_p95_ms", "macro_accuracy", "in_time", "violations", "setting"]
         shown = self.table[names].round({"saving_low": 9, "saving_high": 9})  # else noise is an interval
+        shown = shown.replace([inf, -inf], nan)  # a share of a today that emits or costs nothing
         unit = CarbonUnit.of(shown["carbon_g"])
         shown["carbon_g"] = shown["carbon_g"].map(unit.number)
         shown["setting"] = shown["setting"].str.replace(r"\b(cap|budget) ([\d,.]+) g\b", _in_unit, regex=True)
