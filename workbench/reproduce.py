@@ -70,7 +70,7 @@ def main(
             results = [[(job, outcome) for job, outcome in done if job.target is t] for t in targets]
             passed = [compare(each) if check else save(each, kept) for each in results if each]
         if not check and not targets[0].own:
-            headline.write(root / "reports")
+            headline.write(root, [target.study.name for target in targets])
     except GarError as error:
         sys.exit(f"Error: {error}")
     finally:
