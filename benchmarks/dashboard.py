@@ -1,87 +1,105 @@
-"""How long the dashboard takes to answer a control: tuning, scoring and drawing, but not the browser."""
+"""How long the dashboard takes to answer a control: tuning, scoring and drawing, but not the browser.
+
+`python -m benchmarks.dashboard [STUDY [POLICY ...]]` moves every control under every policy that shows it,
+with each model in six regions.
+"""
 
 import sys
 from collections.abc import Iterator
-from statistics import median
+from dataclasses import replace
+from functools import partial
 from time import process_time
+from typing import Any
 
 import ipywidgets as w
 
 from gar.dashboard import Dashboard
+from gar.dashboard.state import Setup
 from gar.policies import built_in
+from gar.router import GarSettings
+from gar.studies import Study, load_study
+
+AIM_MS = 1000
 
 
-def redraws(page: Dashboard, widget: w.ValueWidget, values: list) -> str:
-    """The median and the longest CPU time over moves to these values, in milliseconds."""
+def longest(page: Dashboard, start: Setup, widget: Any, *values: Any) -> float:
+    """The most CPU time that a move to one of these values takes, in ms. With no values, it is a click."""
+    with page.session.acting():
+        page.session.change(start)
+    page.session.recent.clear()  # or a setting that was tried a moment ago would come free
+    page.session.recent.append(page.session.outcome)
     times = []
-    for value in values:
-        start = process_time()
-        widget.value = value
-        times.append(1000 * (process_time() - start))
+    for move in [partial(setattr, widget, "value", value) for value in values] or [widget.click]:
+        began = process_time()
+        move()
+        times.append(1000 * (process_time() - began))
         if "gar-error" in page.session.notice.value:
             raise RuntimeError(page.session.notice.value)
-    return f"{median(times):8.0f}{max(times):9.0f}"
+    return max(times)
 
 
-def slide(page: Dashboard, name: str) -> str:
-    """Five new positions around the present one. A slider that was off is turned on, and then off again."""
-    control = page.panel.controls[name]
-    slider, was_on = control.slider, control.switch.value
-    control.switch.value = True
-    start = slider.value
-    if isinstance(slider, w.FloatLogSlider):
-        values = [start * factor for factor in (0.5, 0.7, 0.85, 1.2, 1.5)]
-    else:
-        moves = (-9, -5, -2, 2, 4) if start - 9 * slider.step >= slider.min else (2, 4, 6, 9, 12)
-        values = [start + steps * slider.step for steps in moves]
-    timed = redraws(page, slider, values)
-    slider.value, control.switch.value = start, was_on
-    return timed
+def settings(page: Dashboard, start: Setup) -> Iterator[tuple[str, float]]:
+    """Each tick box, and each slider at two new places. Some show only once another setting is given."""
+    for name in (*start.policy.options(), "pue"):
+        control: Any = page.panel.controls[name]
+        needs = {"gamma_l": {"latency_ms": 60_000}, "gamma_c": {"c_cap": 0.05}}.get(name, {})
+        setup = start if start.uses(name) else start.setting(**needs)
+        if not setup.uses(name):
+            continue
+        if not hasattr(control, "slider"):
+            yield name, longest(page, setup, control.switch, True)
+            continue
+        turning_on = longest(page, setup, control.switch, True)
+        slider = control.slider
+        if isinstance(slider, w.FloatLogSlider):
+            values = [slider.value * factor for factor in (0.7, 1.2)]
+        else:
+            away = -1 if slider.value > slider.min + slider.step else 1
+            values = [slider.value + away * steps * slider.step for steps in (2, 9)]
+        yield name, max(turning_on, longest(page, page.session.setup, slider, *values))
 
 
-def rows(page: Dashboard) -> Iterator[tuple[str, str, str]]:
-    for traced in (False, True):
-        page.regions.traced.value = traced
-        for policy in built_in():
-            page.panel.policy.value = policy.name
-            label = policy.label + (", six regions" if traced else "")
-            names = [name for name in (*policy.options(), "pue") if page.session.setup.uses(name)]
-            names = [name for name in names if hasattr(page.panel.controls[name], "slider")]
-            always_on = [
-                n for n, o in policy.options().items() if n in names and not (o.switch or o.advanced)
-            ]
-            for name in always_on[:1] if traced else names:
-                yield label, name, slide(page, name)
-    page.panel.policy.value = "price"
-    canada = page.regions.rows["CA-ON"]
-    yield "GAR-Price, six regions", "a region", redraws(page, canada.allowed, [False, True])
-    yield "GAR-Price, six regions", "a region's cap", redraws(page, canada.cap, [50])
-    page.regions.traced.value = False
+def controls(page: Dashboard, name: str) -> Iterator[tuple[str, float]]:
+    other = GarSettings(policy="epsilon" if name != "epsilon" else "gar").build()
     yield (
-        "each",
         "policy",
-        redraws(page, page.panel.policy, [name for _, name in page.panel.policy.options][::-1]),
+        longest(page, Setup(page.session.setup.study, {"policy": other}, True), page.panel.policy, name),
     )
-    yield "GAR-Price", "requests a day", redraws(page, page.results.requests, [1e3, 1e4, 1e5])
+    start, traffic, ontario = page.session.setup, page.traffic, page.regions.rows["CA-ON"]
+    kg = page.session.outcome.headline["carbon_g"] * start.volume / 1000
+    yield from settings(page, start)
+    yield "today's model", longest(page, start, page.data.baseline, start.pool.smallest.name)
+    yield "six regions", longest(page, replace(start, traced=False), page.regions.traced, True)
+    yield "a region", longest(page, start, ontario.allowed, False)
+    yield "a region's cap", longest(page, start, ontario.cap.view, "50")
+    yield "waiting", longest(page, start, traffic.wait.view, "24", "6")
+    yield "requests", longest(page, start, traffic.volume.view, "1,000")
+    yield "period", longest(page, start, traffic.period, "year")
+    yield "budget that holds", longest(page, start, traffic.budget.view, f"{2 * kg:.2e}")
+    yield "budget that binds", longest(page, start, traffic.budget.view, f"{0.8 * kg:.2e}")
+    yield "price for a kWh", longest(page, start, page.results.tariff.view, "0.25")
+    yield "export", longest(page, start, page.saving.build)
     page.tabs.selected_index = 1
-    yield (
-        "GAR-Price",
-        "prompt",
-        redraws(page, page.prompt.prompt, ["What is", "What is 17", "What is 17 * 23?"]),
-    )
+    yield "prompt", longest(page, start, page.prompt.prompt, f"What is {name}?", "What is 17 * 23?")
+    page.tabs.selected_index = 0
 
 
-def main(study: str = "mmlu-pro") -> None:
-    start = process_time()
-    page = Dashboard(study)
-    opened = process_time()
-    page.panel.policy.value = "gar"
+def main(study: str | Study = "mmlu-pro", *policies: str) -> None:
+    began, kinds = process_time(), [kind for kind in built_in() if kind.name in policies or not policies]
+    page = Dashboard(study := load_study(study) if isinstance(study, str) else study)
+    page.regions.traced.value, opened = True, process_time()
+    for kind in kinds:
+        study.trial(kind)
     print(
-        f"{study}: {opened - start:.1f} s to open, {process_time() - opened:.1f} s for the paper's estimators"
+        f"{study.name}: {opened - began:.1f} s to open, {process_time() - opened:.1f} s for other estimators"
     )
-    print(f"{'Policy':26}{'Control':16}{'Median':>8}{'Longest':>9}  (ms of CPU)")
-    for policy, control, timed in rows(page):
-        print(f"{policy:26}{control:16}{timed}", flush=True)
+    times = {kind.name: dict(controls(page, kind.name)) for kind in kinds}
+    print(f"{'Longest, in ms of CPU':22}" + "".join(f"{name:>12}" for name in times))
+    for control in dict.fromkeys(name for column in times.values() for name in column):
+        cells = (f"{column[control]:,.0f}" if control in column else "" for column in times.values())
+        print(f"{control:22}" + "".join(f"{cell:>12}" for cell in cells))
+    every = [ms for column in times.values() for ms in column.values()]
+    print(f"{sum(ms <= AIM_MS for ms in every)} of {len(every)} take at most {AIM_MS:,} ms.")
 
 
 if __name__ == "__main__":

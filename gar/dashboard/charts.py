@@ -8,6 +8,7 @@ import matplotlib as mpl
 import pandas as pd
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
+from gar._utils import CarbonUnit
 from gar.dashboard.markup import MACROS, html
 from gar.dashboard.outcome import Outcome
 from gar.frontier import Curve, to_frame
@@ -18,7 +19,10 @@ from gar.router import GarSettings
 POINTS = 30
 _STEPS = [1, 2, 5, 10]
 _FONTS = b"system-ui, 'Segoe UI', 'DejaVu Sans', sans-serif"
-_PLAIN = FuncFormatter(lambda value, _: f"{value:,.10f}".rstrip("0").rstrip("."))
+
+
+def _plain(unit: float = 1.0) -> FuncFormatter:
+    return FuncFormatter(lambda value, _: f"{value / unit:,.10f}".rstrip("0").rstrip("."))
 
 
 class Chart:
@@ -59,7 +63,7 @@ class FrontierChart(Chart):
         curve, models = self._sweep(outcome)
         with self.redrawn() as ax:
             ax.set_xscale("linear")
-            here = pd.DataFrame(outcome.headline, index=[outcome.router.policy.label])
+            here = pd.DataFrame(outcome.headline, index=[outcome.policy.label])
             plots.frontier(curve, ax, here, models)
             ring = {"marker": "o", "markersize": 13, "mfc": "none", "color": style.INK, "linestyle": ""}
             ax.plot(here["carbon_g"], here["accuracy"], zorder=5, label="Your settings", **ring)
@@ -68,41 +72,47 @@ class FrontierChart(Chart):
             )
             if ax.get_xscale() == "linear":
                 ax.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 2.5, 4, 5, 10]))
-            ax.xaxis.set_major_formatter(_PLAIN)
+            unit = CarbonUnit.of(models["carbon_g"])
+            ax.xaxis.set_major_formatter(_plain(unit.grams))
+            ax.set_xlabel(f"Carbon ({unit.name} CO₂e a request){', log scale' * (ax.get_xscale() == 'log')}")
             ax.yaxis.set_major_locator(MaxNLocator(6, steps=_STEPS))
             ax.yaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:g}%"))
 
     def _sweep(self, outcome: Outcome) -> tuple[pd.DataFrame, pd.DataFrame]:
         """The curve and the single models. They stand until a setting moves that bears on them."""
         s, setup = outcome.settings, outcome.setup
-        self.swept = _quick_to_sweep(outcome)
+        self.swept, policies = _quick_sweep(outcome)  # the same, wherever the knob stands
         siting = GarSettings(pue=s.pue, regions=s.regions)
-        policies = _swept(self.swept, outcome, POINTS)  # the same, wherever the knob stands
-        key = outcome.trial.predictor, setup.traced, siting, type(self.swept), repr(policies)
-        if key[:3] != self._swept_for[:3]:
-            model = outcome.backtest.choices.model
-            points = plots.model_points(outcome.backtest)
+        key = (
+            outcome.trial.predictor,
+            setup.traced,
+            siting,
+            setup.wait_hours,
+            type(self.swept),
+            repr(policies),
+        )
+        if key[:4] != self._swept_for[:4]:
+            uncapped = outcome.trial.test.workload(siting, setup.pool.uncapped())
+            self._backtest = uncapped.waiting(setup.wait_hours) if setup.wait_hours else uncapped
+            points, model = plots.model_points(self._backtest), uncapped.choices.model
             self._models = points.iloc[points["carbon_g"].reset_index(drop=True).groupby(model).idxmin()]
         if key != self._swept_for:
-            uncapped = outcome.trial.test.workload(siting, setup.pool.uncapped())
-            curve = Curve.of(policies, map(uncapped.replay, policies.values()))
+            curve = Curve.of(policies, map(self._backtest.replay, policies.values()))
             self.curve, self._swept_for = to_frame({self.swept.label: curve}), key
         return self.curve, self._models
 
 
-def _swept(policy: Policy, outcome: Outcome, points: int) -> dict[float, Policy]:
-    """A cascade learns from scores at each point, so it must not see the held-out queries."""
-    backtest = outcome.trial.train.workload(outcome.settings) if policy.judges else outcome.backtest
-    return policy.sweep(backtest, points)
-
-
-def _quick_to_sweep(outcome: Outcome) -> Policy:
-    """The tuned policy; or, if each point would take a search or a slow replay, the nearest quick one."""
-    s = outcome.settings
-    if outcome.router.dispatcher.pacers:
-        return Price(tau=s.tau, latency_ms=s.latency_ms, gamma_l=s.gamma_l, max_cost=s.max_cost)
-    policy = outcome.router.policy.replace(shadow_prices=None, keep=None, accuracy=None)
-    return s.limits if any(one.missing for one in _swept(policy, outcome, 2).values()) else policy
+def _quick_sweep(outcome: Outcome) -> tuple[Policy, dict[float, Policy]]:
+    """The tuned policy and its sweep; or, if each point would take a fit or a slow replay, the nearest's."""
+    s, policy = outcome.settings, outcome.policy
+    if policy.judges or outcome.tuned.router.dispatcher.pacers:
+        policy = Price(tau=s.tau, latency_ms=s.latency_ms, gamma_l=s.gamma_l)
+    free = {"shadow_prices": None, "max_cost": None, "dollar_price": 0.0, "bill_margin": 0.0}
+    policy = policy.replace(keep=None, accuracy=None, **free)
+    policies = policy.sweep(outcome.backtest, POINTS)
+    if any(one.missing for one in policies.values()):
+        return s.limits, s.limits.sweep(outcome.backtest, POINTS)
+    return policy, policies
 
 
 class HistoryCharts:
@@ -113,18 +123,19 @@ class HistoryCharts:
         self.price = Chart("Carbon price", 4.8, 2.1, left=0.7)
 
     def show(self, outcome: Outcome, window: int, moving: bool) -> None:
-        series = plots.history({outcome.router.policy.label: outcome.run}, window)
+        series = plots.history({outcome.policy.label: outcome.run}, window)
         with self.carbon.redrawn() as ax:
-            _tidy(plots.rolling_carbon(series, ax, getattr(outcome.router.policy, "budget_g", None)))
-            ax.set_ylabel("g CO₂e a request")
+            unit = CarbonUnit.of([outcome.headline["carbon_g"]])
+            _tidy(plots.rolling_carbon(series, ax, getattr(outcome.policy, "budget_g", None)), unit.grams)
+            ax.set_ylabel(f"{unit.name} CO₂e a request")
         if moving:
             with self.price.redrawn() as ax:
                 _tidy(plots.price(series, ax))
 
 
-def _tidy(ax: Any) -> None:
+def _tidy(ax: Any, unit: float = 1.0) -> None:
     ax.get_legend().remove()
     ax.set_ylim(0, 1.1 * ax.dataLim.ymax or 1)
     ax.xaxis.set_major_locator(MaxNLocator(5, steps=_STEPS, integer=True))
     ax.yaxis.set_major_locator(MaxNLocator(5, steps=_STEPS))
-    ax.yaxis.set_major_formatter(_PLAIN)
+    ax.yaxis.set_major_formatter(_plain(unit))

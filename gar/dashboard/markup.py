@@ -7,7 +7,7 @@ from typing import Any
 import ipywidgets as w
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from gar._utils import figures
+from gar._utils import carbon, dollars, figures
 
 
 def duration(ms: float) -> str:
@@ -26,18 +26,24 @@ _environment.filters |= {
         "–" if value != value else figures(value) if abs(value) < 100 else f"{value:,.0f}"
     ),
     "base64": lambda content: b64encode(content).decode(),
+    "carbon": carbon,
     "count": "{:,.0f}".format,
+    "dollars": lambda usd: "–" if usd is None or usd != usd else dollars(usd).replace("-", "−"),
     "duration": duration,
     "figures": figures,
     "known": lambda value: value is not None and value == value,
+    "points": lambda change: f"{abs(100 * change):.1f} points",
     "percent": lambda share: f"{share:.1%}".replace("-", "−"),
 }
 MACROS: Any = _environment.get_template("macros.html").module
 
 
+def resource(name: str) -> str:
+    return files("gar.dashboard").joinpath(name).read_text(encoding="utf-8")
+
+
 def stylesheet() -> w.HTML:
-    css = files("gar.dashboard").joinpath("style.css").read_text(encoding="utf-8")
-    return w.HTML(f"<style>{css}</style>", layout={"display": "none"})
+    return w.HTML(f"<style>{resource('style.css')}</style>", layout={"display": "none"})
 
 
 def html(value: str = "") -> w.HTML:

@@ -1,148 +1,159 @@
-"""What the controls ask for, and what comes of it: tuned on one part of a study, scored on the other."""
+"""What comes of a `Setup`: a router that is tuned on one part of a study, and scored on the other."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-from gar.data import ModelPool, place_of
+from gar.dashboard.state import Setup
 from gar.metrics import summarise
-from gar.policies import Backtest, Policy, Price, Result
-from gar.router import GARRouter
-from gar.router.coverage import under_ceiling
+from gar.policies import Backtest, Policy, Result
+from gar.policies.ceiling import TOP
+from gar.policies.demand import PERIOD_DAYS
+from gar.router import GARRouter, GarSettings
+from gar.router.coverage import at_rung, ceiling_in_words, under_ceiling
 from gar.router.fitting import Trial
-from gar.router.settings import OPTIONS, GarSettings, defaults_for
-from gar.studies import TRACED_ZONES, Study
 
-DAYS = 365
+SLACK = 0.01  # a moving price ends this near its budget by chance
 
 
-@dataclass(frozen=True, eq=False)
-class Setup:
-    """The state of the controls. `options` also keeps those that the policy ignores, for when it changes."""
+class Tuned:
+    """The slow part. Volume, waiting and the carbon budget have no say in it, so outcomes share it."""
 
-    study: Study
-    options: Mapping[str, Any] = field(default_factory=dict)
-    traced: bool = False  # every model runs in all six traced regions
-    estimators: Mapping[str, Any] = field(default_factory=dict)  # as keywords of `gar.fit`
+    def __init__(self, setup: Setup) -> None:
+        self.key = self.key_of(setup)
+        settings = self.key[-1]
+        home = setup.study.trial(settings.kind, **setup.estimators)
+        self.trial = home.placed(setup.pool)
+        self.router = self.trial.router(settings)
+        self.train, self.test = (part.workload(settings) for part in (self.trial.train, self.trial.test))
+        self.today = home.test.workload(GarSettings(pue=settings.pue, baseline=settings.baseline)).today()
+        self._runs: dict[tuple[Backtest, float], tuple[Backtest, Result]] = {}
 
-    @cached_property
-    def policy(self) -> Policy:
-        """The policy that is asked for, before any tuning."""
-        policy = GarSettings(policy=self.options.get("policy", Price)).build()
-        return policy.replace(
-            **{name: self.options[name] for name in policy.options() if name in self.options}
-        )
+    @staticmethod
+    def key_of(setup: Setup) -> tuple[Any, ...]:
+        settings = setup.settings.replace(budget_kg=None, ceiling_g=None, disclosures={})
+        return id(setup.study), setup.traced, settings.build(), settings
 
-    def uses(self, name: str) -> bool:
-        """Whether this setting has any effect, given the policy and the other settings."""
-        return name in GarSettings.model_fields.keys() - OPTIONS.keys() or not self.policy.idle(name)
+    def replay(self, part: Backtest, wait_hours: float) -> tuple[Backtest, Result]:
+        """`train` or `test` with that much time to wait, and the router's run on it with no budget."""
+        if (part, wait_hours) not in self._runs:
+            self._runs = {key: kept for key, kept in self._runs.items() if key[1] in (0, wait_hours)}
+            waiting = part.waiting(wait_hours) if wait_hours else part
+            self._runs[part, wait_hours] = waiting, waiting.replay(self.router.policy)
+        return self._runs[part, wait_hours]
 
-    @cached_property
-    def settings(self) -> GarSettings:
-        idle = {
-            name: OPTIONS[name].default
-            for name in OPTIONS.keys() & self.policy.options()
-            if not self.uses(name)
-        }
-        return GarSettings(**idle | {name: value for name, value in self.options.items() if self.uses(name)})
 
-    @cached_property
-    def pool(self) -> ModelPool:
-        return self.study.pool.placed(*TRACED_ZONES) if self.traced else self.study.pool
+class Point(NamedTuple):
+    carbon_g: float
+    accuracy: float
 
-    @cached_property
-    def regions(self) -> dict[str, str]:
-        """The pool's name for each of its places."""
-        names: dict[str, str] = {}
-        for choice in self.pool.choices:
-            names.setdefault(place_of(choice.region), choice.region)
-        return names
-
-    @property
-    def traceable(self) -> bool:
-        """Only a built-in study is known to have a trace for all six regions."""
-        return self.study.standard_region is not None
-
-    def setting(self, **options: Any) -> Self:
-        return replace(self, options={**self.options, **options})
-
-    def choosing(self, policy: type[Policy] | Policy) -> Self:
-        """Another policy. It has its own default for each option that was never moved."""
-        moved = {n: v for n, v in self.options.items() if n not in OPTIONS or v != OPTIONS[n].default}
-        return replace(self, options=moved | defaults_for(policy, moved) | {"policy": policy})
-
-    def loading(self, settings: GarSettings) -> Self:
-        """Exactly these settings. If they name a region where no model is at home, the models spread out."""
-        named = set(map(place_of, [*(settings.regions or ()), *settings.region_caps]))
-        at_home = replace(self, options=dict(settings) | {"policy": settings.build()}, traced=False)
-        return replace(at_home, traced=self.traceable and not named <= at_home.regions.keys())
-
-    def moved_to(self, study: Study) -> tuple[Self, list[str]]:
-        """The same controls for another study, and a sentence on each setting that cannot apply to it."""
-        moved, dropped = replace(self, study=study).setting(baseline=None), []
-        moved = replace(moved, traced=self.traced and moved.traceable)
-        if moved.regions.keys() != self.regions.keys() or moved.traced != self.traced:
-            if not self.traced and (self.settings.regions or self.settings.region_caps):
-                dropped.append("This pool has other regions, so the limits on regions were lifted.")
-            elif self.traced:
-                dropped.append("The models of this pool run in their own regions, with no limits on them.")
-            moved = moved.setting(regions=None, region_caps={})
-        if self.settings.latency_ms is not None and not study.log.knows_latency:
-            moved = moved.setting(latency_ms=None)
-            dropped.append("Latency is not known for every model, so the latency limit was lifted.")
-        if self.settings.max_cost is not None and study.pool.unpriced:
-            moved = moved.setting(max_cost=None)
-            dropped.append("A price is not known for every model, so the limit on the bill was lifted.")
-        return moved, dropped
+    @classmethod
+    def of(cls, run: Result) -> Self:
+        return cls(float(run.carbon_g.mean()), float(run.correct.mean()))
 
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """The router that was tuned on `trial.train`, with its result and the baseline's on `trial.test`."""
-
     setup: Setup
-    trial: Trial
-    router: GARRouter
-    backtest: Backtest  # `trial.test`, under the settings
+    tuned: Tuned
+    backtest: Backtest  # the held-out queries, under the settings
     run: Result
-    baseline: Result
+    free: Result  # the same run with no carbon budget; the very same, if that changes no pick
 
     @classmethod
-    def of(cls, setup: Setup) -> Self:
-        settings = setup.settings
-        home = setup.study.trial(settings.kind, **setup.estimators)
-        trial = home.placed(setup.pool)
-        router, backtest = trial.router(settings), trial.test.workload(settings)
-        baseline = home.test.workload(GarSettings(pue=settings.pue, baseline=settings.baseline)).today()
-        train = trial.serving(settings.kind).train.workload(settings)
-        run = under_ceiling(train, backtest, router.policy, settings)
-        return cls(setup, trial, router, backtest, run, baseline)
+    def of(cls, setup: Setup, earlier: Iterable["Outcome"] = ()) -> Self:
+        """It repeats no work of the `earlier` outcomes."""
+        key, limits = Tuned.key_of(setup), (setup.wait_hours, setup.ceiling_g)
+        alike = [one for one in earlier if one.tuned.key == key]
+        for one in alike:
+            if (one.setup.wait_hours, one.setup.ceiling_g) == limits:
+                return cls(setup, one.tuned, one.backtest, one.run, one.free)
+        tuned = alike[0].tuned if alike else Tuned(setup)
+        test, free = tuned.replay(tuned.test, setup.wait_hours)
+        run = free
+        if setup.ceiling_g:
+            train, usual = tuned.replay(tuned.train, setup.wait_hours)
+            if usual.carbon_g.mean() > setup.ceiling_g:
+                run = under_ceiling(train, test, tuned.router.policy, setup.settings)
+        return cls(setup, tuned, test, run, free)
 
     @property
     def settings(self) -> GarSettings:
         return self.setup.settings
 
+    @property
+    def trial(self) -> Trial:
+        return self.tuned.trial
+
+    @property
+    def policy(self) -> Policy:
+        """As it was tuned."""
+        return self.tuned.router.policy
+
+    @property
+    def baseline(self) -> Result:
+        return self.tuned.today
+
+    def router(self, noted: bool = False) -> GARRouter:
+        """A fresh router with nothing spent. A carbon price that moves starts where the run left it.
+
+        With `noted`, its notes also weigh the carbon budget as those of `gar.fit` do, which is slow.
+        """
+        tuned, notes = self.tuned.router, self.tuned.router.notes
+        if noted and self.setup.ceiling_g:
+            train, run = self.tuned.replay(self.tuned.train, 0)
+            notes += (ceiling_in_words(train, self.policy, self.settings, run),)
+        router = GARRouter.of(tuned.predictor, tuned.choices, self.policy, self.settings, notes)
+        for pacer in router.dispatcher.pacers[:1]:
+            pacer.restore(pacer.state() | dict.fromkeys(("price", "base"), float(self.free.price[-1])))
+        return router
+
     @cached_property
     def headline(self) -> dict[str, float]:
-        """The router's row of `metrics.summarise`, and the baseline's accuracy and carbon."""
+        """The router's row of `metrics.summarise`, and today's accuracy, carbon and bill."""
         row = summarise({"": self.run}, self.baseline, self.settings.latency_ms).iloc[0].to_dict()
         base = self.baseline
-        return row | {"baseline_accuracy": base.correct.mean(), "baseline_carbon_g": base.carbon_g.mean()}
+        today = {"accuracy": base.correct, "carbon_g": base.carbon_g, "cost_usd": base.cost_usd}
+        return row | {f"baseline_{name}": values.mean() for name, values in today.items()}
 
-    def year(self, requests_a_day: float, price_per_kwh: Mapping[str, float]) -> pd.DataFrame:
-        """Rows router, baseline and saved. `cost` is that of the electricity, and NaN unless every zone that
+    @property
+    def waiting(self) -> tuple[Point, Point]:
+        """The router if every request starts at once, and if it may wait. Neither has a carbon budget."""
+        return Point.of(self.tuned.replay(self.tuned.test, 0)[1]), Point.of(self.free)
+
+    @cached_property
+    def budget(self) -> dict[str, Any]:
+        """The `status` of the carbon budget: "holds", "costs" accuracy, is "close", or is "out of reach"."""
+        most_g, free, held = self.setup.ceiling_g or np.inf, Point.of(self.free), Point.of(self.run)
+        least = Point.of(at_rung(self.backtest, self.policy, TOP)) if held.carbon_g > most_g else None
+        if least:
+            status = "out of reach" if least.carbon_g > most_g else "close"
+        else:
+            status = "holds" if np.array_equal(self.run.carbon_g, self.free.carbon_g) else "costs"
+        return {"status": status, "free": free, "held": held, "least": least}
+
+    @cached_property
+    def least_g(self) -> float | None:
+        """Where the policy overruns its own budget for each request: the least that the limits allow."""
+        budget_g = getattr(self.policy, "budget_g", None)
+        if not budget_g or self.run.carbon_g.mean() <= budget_g * (1 + SLACK):
+            return None
+        return float(self.backtest.replay(self.settings.limits).carbon_g.mean())
+
+    def year(self, price_per_kwh: Mapping[str, float]) -> pd.DataFrame:
+        """Rows baseline, router and saved. `cost` is that of the electricity, and NaN unless every zone that
         is used has a price. `cost_usd` is the bill for the models.
         """
-        rows = {}
-        for name, run in (("router", self.run), ("baseline", self.baseline)):
+        rows, requests = {}, self.setup.volume * PERIOD_DAYS["year"] / PERIOD_DAYS[self.setup.period]
+        for name, run in (("baseline", self.baseline), ("router", self.run)):
             prices = np.array([price_per_kwh.get(zone, np.nan) for zone in run.choices.zones])
             cost = run.energy_wh * prices[run.choices.region[run.choice]]
             figures = [run.carbon_g, run.energy_wh, cost, 1000 * run.cost_usd]
-            rows[name] = np.mean(figures, axis=1) * requests_a_day * DAYS / 1000
+            rows[name] = np.mean(figures, axis=1) * requests / 1000
         rows["saved"] = rows["baseline"] - rows["router"]
         columns = ["carbon_kg", "energy_kwh", "cost", "cost_usd"]
         return pd.DataFrame.from_dict(rows, orient="index", columns=columns)

@@ -1,17 +1,15 @@
-"""The results tab: the frontier, the traffic, the history and a year's totals."""
+"""The results tab: the frontier, the traffic, what each limit does, the history and a year's totals."""
 
 from collections.abc import Callable
-from math import isfinite
 
-import ipywidgets as w
-import numpy as np
 from matplotlib.colors import to_hex
 
 from gar.dashboard.charts import FrontierChart, HistoryCharts
 from gar.dashboard.markup import MACROS, box, card, html, reveal
 from gar.dashboard.outcome import Outcome
 from gar.dashboard.session import Session
-from gar.policies import Policy
+from gar.dashboard.typed import Field, Quantity
+from gar.policies import Result
 from gar.report import style
 from gar.router import GarSettings
 
@@ -22,66 +20,69 @@ class ResultsTab:
     def __init__(self, session: Session, market_prices: Callable[[], dict[str, float]]) -> None:
         self.frontier, self.history = FrontierChart(), HistoryCharts()
         self.traffic, self.year, self.notes = html(), html(), html()
+        self.bill, self.budget, self.waiting, self.calls = html(), html(), html(), html()
         self.captions = {name: html() for name in ("frontier", "carbon", "price")}
-        self.requests = w.BoundedFloatText(1e6, min=0, max=1e15, step=1000, description="Requests a day")
-        self.tariff = w.Text(
-            description="Your price for a kWh", placeholder="not set", continuous_update=False
+        self.tariff = Field(
+            session, "Your price for a kWh", Quantity(), lambda price: session.put(tariff=price), "not set"
         )
-        for field in (self.requests, self.tariff):
-            session.on(field, lambda _: None)  # the page is drawn after every action
         self._market_prices = market_prices
-        self._drawn: Outcome | None = None
+        self._drawn: Result | None = None
+        self.cards = {
+            "calls": card("Calls for each request", self.calls),
+            "waiting": card("What waiting saves", self.waiting),
+            "budget": card("The carbon budget", self.budget),
+            "price": card("Carbon price λ", self.history.price.view, self.captions["price"]),
+        }
         self.view = box(
             "gar-results",
             card(
                 "Accuracy against carbon", self.frontier.view, self.captions["frontier"], classes="gar-wide"
             ),
             card("Where the traffic goes", self.traffic, classes="gar-slim"),
-            card("Rolling carbon", self.history.carbon.view, self.captions["carbon"]),
-            card("Carbon price λ", self.history.price.view, self.captions["price"]),
-            card("A year at your volume", box("gar-fields", self.requests, self.tariff), self.year),
+            *self.cards.values(),
+            card("Carbon as requests arrive", self.history.carbon.view, self.captions["carbon"]),
+            card("The bill", self.bill),
+            card("A year at your volume", self.year, box("gar-fields", self.tariff.view)),
             card("What these figures rest on", self.notes),
         )
 
     def show(self, outcome: Outcome) -> None:
+        setup, moving = outcome.setup, bool(outcome.tuned.router.dispatcher.pacers)
+        for name, shown in (
+            ("calls", outcome.policy.judges),
+            ("waiting", setup.wait_hours),
+            ("budget", setup.ceiling_g),
+        ):
+            reveal(self.cards[name], bool(shown))
+            getattr(self, name).value = getattr(MACROS, name)(outcome) if shown else ""
+        reveal(self.cards["price"], moving)
+        self.bill.value = MACROS.bill(outcome)
         self._show_year(outcome)
-        if outcome is self._drawn:
+        if outcome.run is self._drawn:  # the charts are slow to draw
             return
+        self._drawn = None
         self.traffic.value = MACROS.traffic(_shares(outcome, "model"), _shares(outcome, "region"))
-        notes = *outcome.trial.train.log.notes, *outcome.router.pool.sources()
-        self.notes.value = MACROS.notes([outcome.setup.study.description, *notes])
+        notes = *outcome.trial.train.log.notes, *outcome.run.choices.pool.sources()
+        self.notes.value = MACROS.notes([setup.study.description, *notes])
         self.frontier.show(outcome)
-        capped = outcome.run.choices.capped
-        self.captions["frontier"].value = MACROS.frontier(self.frontier.swept.label, capped)
-        self._show_history(outcome)
-        self._drawn = outcome
+        self.captions["frontier"].value = MACROS.frontier(self.frontier.swept.label, outcome)
+        self._show_history(outcome, moving)
+        self._drawn = outcome.run
 
-    def _show_history(self, outcome: Outcome) -> None:
-        policy, run = outcome.router.policy, outcome.run
+    def _show_history(self, outcome: Outcome, moving: bool) -> None:
+        policy, run = outcome.policy, outcome.run
         budget_g, held_over = getattr(policy, "budget_g", None), getattr(policy, "window", None)
         window = min(held_over or GarSettings().window or 1, len(run) if held_over else max(len(run) // 4, 1))
-        self.history.show(outcome, window, moving := bool(outcome.router.dispatcher.pacers))
-        reveal(self.history.price.view, moving)
+        self.history.show(outcome, window, moving)
         over = run.windows_over(budget_g, window) if budget_g and held_over else None
         self.captions["carbon"].value = MACROS.rolling(window, budget_g, over)
-        priced = policy.in_force is policy and type(policy).gain is not Policy.gain
-        self.captions["price"].value = MACROS.price(policy, moving, priced)
+        self.captions["price"].value = MACROS.price(run.price[-1]) if moving else ""
 
     def _show_year(self, outcome: Outcome) -> None:
-        typed = self.tariff.value.strip()
-        tariff = _number(typed)
+        self.tariff.show(tariff := outcome.setup.tariff)
         zones = {*outcome.run.choices.zones, *outcome.baseline.choices.zones}
-        prices = self._market_prices() if not typed else dict.fromkeys(zones, tariff)
-        table = outcome.year(self.requests.value, prices)
-        source = "market" if not typed else "own" if isfinite(tariff) else "unreadable"
-        self.year.value = MACROS.year(table.to_dict("index"), source)
-
-
-def _number(text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        return np.nan
+        table = outcome.year(self._market_prices() if tariff is None else dict.fromkeys(zones, tariff))
+        self.year.value = MACROS.year(table.to_dict("index"), outcome.setup)
 
 
 def _shares(outcome: Outcome, by: str) -> list[tuple[str, float, str]]:

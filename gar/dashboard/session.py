@@ -1,15 +1,24 @@
 """What the parts of the page share: the present outcome, and the line that reports on each action."""
 
 import logging
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import ipywidgets as w
+import numpy as np
 
 from gar._utils import GarError
+from gar.dashboard.link import Link
 from gar.dashboard.markup import MACROS, box, html
-from gar.dashboard.outcome import Outcome, Setup
+from gar.dashboard.outcome import Outcome
+from gar.dashboard.state import Setup
+
+
+class Refusal(GarError):
+    """Of a typed number. The click that leaves a field is an action too, so this outlasts one more."""
 
 
 class Session:
@@ -19,42 +28,60 @@ class Session:
     """
 
     def __init__(self, setup: Setup, draw: Callable[[], None]) -> None:
-        self.outcome = Outcome.of(setup)
-        self.notice = html()
+        self.recent: deque[Outcome] = deque(maxlen=4)  # whose work need not be done again
+        self.outcome = self.outcome_of(setup)
+        self.notice, self.link = html(), Link()
         close = w.Button(description="Close").add_class("gar-quiet")
         close.on_click(lambda _: self.say(""))
         self.banner = box("gar-banner", self.notice, close)
-        self.say("")
         self._draw, self._acting = draw, False
+        self._refused: tuple[w.Widget | None, str] | None = None  # the last action's field and `Refusal`
+        self._unread = ""
+        self.say("")
         self._fitted = {(id(setup.study), setup.settings.kind.accuracy_estimator)}
 
     @property
     def setup(self) -> Setup:
         return self.outcome.setup
 
+    def outcome_of(self, setup: Setup) -> Outcome:
+        self.recent.append(outcome := Outcome.of(setup, self.recent))
+        return outcome
+
     def change(self, setup: Setup) -> None:
         if (fit := (id(setup.study), setup.settings.kind.accuracy_estimator)) not in self._fitted:
             self.say(f"Fitting the estimators on {setup.study.name}. This is done once…", "busy")
-        elif setup.settings.region_caps or any(region.max_share < 1 for region in setup.pool.regions):
-            self.say("Tuning under a region's cap, which takes longer…", "busy")
-        self.outcome = Outcome.of(setup)
+        self.outcome = self.outcome_of(setup)
         self._fitted.add(fit)
 
+    def put(self, **fields: Any) -> None:
+        """Change fields of the `Setup`."""
+        self.change(replace(self.setup, **fields))
+
     def set(self, **options: Any) -> None:
+        """Change settings of the router, and say so if that leaves every result as it was."""
+        old = self.outcome
         self.change(self.setup.setting(**options))
+        runs = old.run, self.outcome.run
+        if old.settings != self.outcome.settings and all(
+            np.array_equal(*(getattr(run, name) for run in runs))
+            for name in ("carbon_g", "correct", "violated")
+        ):
+            self.say("That is applied, but it changes no pick on these queries.")
 
     def say(self, text: str, kind: str = "info") -> None:
-        """`kind` is info, error, or busy for a line that goes when the action ends."""
+        """`kind` is info, warning, error, or busy for a line that goes when the action ends."""
         self._kind = kind
-        self.notice.value = MACROS.notice(text, kind) if text else ""
-        self.banner.layout.display = None if text else "none"
+        lines = (MACROS.notice(*line) for line in ((self._unread, "error"), (text, kind)) if line[0])
+        self.notice.value = "".join(lines)
+        self.banner.layout.display = None if self.notice.value else "none"
 
     def on(self, widget: w.Widget, action: Callable[[Any], None]) -> None:
         """Act on a button's click or a widget's new value, unless the page itself is setting that value."""
 
         def act(event: Any) -> None:
             if not self._acting:
-                with self.acting():
+                with self.acting(widget):
                     action(None if event is widget else event.new)
 
         if isinstance(widget, w.Button):
@@ -63,24 +90,28 @@ class Session:
             widget.observe(act, "selected_index" if isinstance(widget, w.Tab) else "value")
 
     @contextmanager
-    def acting(self) -> Iterator[None]:
-        self._acting = True
+    def acting(self, widget: w.Widget | None = None) -> Iterator[None]:
+        before, refused, self._refused, self._acting = self.outcome, self._refused, None, True
+        self._unread = refused[1] if refused and refused[0] is not widget else ""
         self.say("")
-        self.banner.add_class("gar-working")
-        with self._reporting():
-            yield
-        with self._reporting():
-            self._draw()
-        if self._kind == "busy":
-            self.say("")
-        self.banner.remove_class("gar-working")
-        self._acting = False
+        with self.link.working():
+            with self._reporting(widget):
+                yield
+            # What cannot be drawn is taken back, or half the page would show it.
+            for self.outcome in (self.outcome, before):  # noqa: B020
+                with self._reporting(widget):
+                    self._draw()
+                    break
+            if self._kind == "busy":
+                self.say("")
+        self._unread, self._acting = "", False
 
     @contextmanager
-    def _reporting(self) -> Iterator[None]:
+    def _reporting(self, widget: w.Widget | None) -> Iterator[None]:
         try:
             yield
         except GarError as error:
+            self._refused = (widget, str(error)) if isinstance(error, Refusal) else None
             self.say(str(error), "error")
         except KeyboardInterrupt:
             self.say("Interrupted.")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import httpx
 import nbformat
+import psutil
 import pytest
 from grid_server import GridServer
 
@@ -23,7 +25,7 @@ expect = playwright.expect
 
 ROOT = Path(__file__).parents[2]
 DATA = ROOT / "data"
-PATIENCE_S = 240
+PATIENCE_S = 80
 FLAGS = (
     "--disable-gpu --disable-quic --no-first-run --disable-background-networking "
     "--disable-component-update --disable-sync"
@@ -70,7 +72,9 @@ def opened(browser, folder, path, *command):
         env = os.environ | grid.environment(folder) | own | {"JUPYTER_PREFER_ENV_PATH": "1"}
         arguments = [sys.executable, "-m", *command, f"--port={port}", "--no-browser"]
         server = subprocess.Popen(arguments, cwd=ROOT, env=env)
-        page = browser.new_page(viewport={"width": 1366, "height": 900})
+        context = browser.new_context(viewport={"width": 1366, "height": 900})
+        page = context.new_page()
+        page.server = server
         try:
             for _ in range(PATIENCE_S * 5):
                 assert server.poll() is None
@@ -87,16 +91,17 @@ def opened(browser, folder, path, *command):
             page.goto(url + path)
             yield page
         finally:
-            page.close()
+            context.close()
             server.terminate()
             server.wait(60)
 
 
 @pytest.fixture(scope="module")
 def served(browser, tmp_path_factory):
-    with opened(browser, tmp_path_factory.mktemp("voila"), "/", "voila", "notebooks/dashboard.ipynb") as page:
-        page.get_by_alt_text("Accuracy against carbon").wait_for()
-        yield page
+    """No idle kernel is culled here, so one that goes was shut down by its page."""
+    command = "voila", "notebooks/dashboard.ipynb", "--MappingKernelManager.cull_idle_timeout=0"
+    with opened(browser, tmp_path_factory.mktemp("voila"), "/", *command) as page:
+        yield settled(page)
 
 
 @pytest.fixture
@@ -104,17 +109,70 @@ def page(served):
     served.set_viewport_size({"width": 1366, "height": 900})
     served.get_by_role("button", name="Reset").click()
     served.get_by_label("Study").select_option("demo")
+    if (clear := settled(served).get_by_role("button", name="Clear the uploads")).is_visible():
+        clear.click()
     served.get_by_role("tab", name="Results").click()
     served.locator("header").click()
     expect(served.locator("header")).to_contain_text("demo")
     expect(served.get_by_text("Certified: accuracy")).to_be_visible()
-    return served
+    return settled(served)
+
+
+def settled(page):
+    """Once the page no longer says that it is working."""
+    page.locator(".gar-app[data-state=ready]").wait_for()
+    return page
+
+
+def figures(page):
+    """All that the results say."""
+    return settled(page).locator(".gar-headline").inner_text() + page.locator(".gar-results").inner_text()
+
+
+def box(page, name):
+    return page.locator(f".gar-set-{name} input[type=text]")
+
+
+def enter(field, text):
+    field.fill(text)
+    field.press("Enter")
+    settled(field.page)
+
+
+def choose(page, policy):
+    page.get_by_label("Policy", exact=True).select_option(policy)
+    settled(page)
+
+
+def load(page, path):
+    upload(page, "Load", path)
+    expect(page.locator(".gar-banner")).to_contain_text(path.name)
+    settled(page)
+
+
+def saved(page, folder):
+    return gar.GarSettings.load(download(page, "Save", folder))
+
+
+def kernels(page):
+    """The processes of this test's own server."""
+    found = []
+    for child in psutil.Process(page.server.pid).children(recursive=True):
+        with suppress(psutil.Error):
+            found += [child] * ("ipykernel_launcher" in child.cmdline())
+    return found
+
+
+def until(page, condition):
+    deadline = time.monotonic() + PATIENCE_S
+    while not condition():
+        assert time.monotonic() < deadline
+        page.wait_for_timeout(200)
 
 
 def picture(page, name):
     if folder := os.getenv("GAR_SCREENSHOTS"):
-        page.wait_for_timeout(1500)
-        page.screenshot(path=Path(folder, f"{name}.png"))
+        settled(page).screenshot(path=Path(folder, f"{name}.png"), animations="disabled")
 
 
 def upload(page, label, path):
@@ -136,13 +194,13 @@ def drag_target_down(page):
         page.locator("[data-figure=saving] strong"),
         page.get_by_alt_text("Accuracy against carbon"),
     )
-    saved, drawn = saving.inner_text(), chart.get_attribute("src")
+    before, drawn = saving.inner_text(), chart.get_attribute("src")
     control = page.locator(".gar-set-keep")
     control.get_by_role("slider").drag_to(control.locator(".noUi-base"), target_position={"x": 130, "y": 1})
-    expect(saving).not_to_have_text(saved)
+    expect(saving).not_to_have_text(before)
     expect(chart).not_to_have_attribute("src", drawn)
-    assert float(saving.inner_text()[:-1]) > float(saved[:-1])
-    return float(control.locator(".widget-readout").inner_text()) / 100
+    assert float(saving.inner_text()[:-1]) > float(before[:-1])
+    return float(box(settled(page), "keep").input_value()) / 100
 
 
 def exported(page, folder):
@@ -151,12 +209,21 @@ def exported(page, folder):
 
 
 def test_the_page_fits_a_laptop_and_a_phone_and_shows_no_code(page):
-    for name, width, height in [("dashboard", 1366, 1345), ("tablet", 820, 1900), ("phone", 390, 3300)]:
+    page.get_by_role("tab", name="ESG import").click()
+    upload(page, "Upload a PDF", DATA / "example-report.pdf")
+    page.locator(".gar-effect").wait_for()
+    page.get_by_role("tab", name="Try a prompt").click()
+    page.get_by_role("button", name="Take one from the log").click()
+    page.get_by_role("tab", name="Results").click()
+    for name, width, height in [("dashboard", 1366, 1345), ("tablet", 820, 1900), ("phone", 390, 3900)]:
         page.set_viewport_size({"width": width, "height": height})
         picture(page, name)
         for tab in page.get_by_role("tab").all():
             tab.click()
-            page.wait_for_function("w => document.querySelector('.gar-app').scrollWidth == w", arg=width)
+            picture(page, f"{name}-{tab.inner_text().split()[0].lower()}")
+            settled(page).wait_for_function(
+                "w => document.querySelector('.gar-app').scrollWidth == w", arg=width
+            )
         page.get_by_role("tab", name="Results").click()
     assert "import" not in page.inner_text("body").replace("ESG import", "")
     assert not page.outside
@@ -187,8 +254,9 @@ def test_loaded_settings_are_not_rounded_to_a_sliders_steps(page, tmp_path):
     settings = gar.GarSettings(policy="budget", budget_g=0.000777, tau=0.123, latency_ms=1777, window=77)
     settings.save(tmp_path / "mine.json")
     upload(page, "Load", tmp_path / "mine.json")
-    expect(page.locator(".gar-set-latency_ms .widget-readout")).to_have_text("1,777")
-    expect(page.locator(".gar-set-tau .widget-readout")).to_have_text("12.3")
+    expect(box(page, "latency_ms")).to_have_value("1,777")
+    expect(box(page, "tau")).to_have_value("12.3")
+    expect(box(page, "budget_g")).to_have_value("0.777")
     expect(page.get_by_alt_text("Carbon price")).to_be_visible()
     picture(page, "budget")
     assert (
@@ -238,23 +306,34 @@ def test_the_grid_arrives_in_the_background(page):
     picture(page, "grid")
 
 
-def test_a_report_sets_the_budget(page, tmp_path):
-    page.get_by_role("tab", name="ESG import").click()
+def test_a_pledge_lowers_the_carbon_and_its_table_and_undo_follow_the_page(page, tmp_path):
+    def row(name):
+        return settled(page).locator(".gar-effect tr", has_text=name).locator("td").all_inner_texts()
+
+    page.reload()  # so that no report is there yet
+    settled(page).get_by_role("tab", name="ESG import").click()
     upload(page, "Upload a PDF", DATA / "example-report.pdf")
     pledge = page.locator(".gar-find-budget_g")
     for words in ("high risk", "by 50% by 2030", "page 2"):
         expect(pledge).to_contain_text(words)
-    for label, value in [("Year to plan for", "2030"), ("Baseline (g a request)", "0.001")]:
-        page.get_by_label(label).fill(value)
-        page.get_by_label(label).press("Enter")
+    page.locator(".gar-find-pue").get_by_role("checkbox").uncheck()
+    enter(page.get_by_label("Year to plan for"), "2030")
     pledge.get_by_role("checkbox").check()
-    expect(page.locator(".gar-effect")).to_contain_text("0.000575")
+    now, applied = row("Carbon a request")
+    assert now == applied  # today's traffic, halved, is still more than the router emits
+    enter(page.get_by_label("Base year (kg a month)"), "20")
+    now, applied = row("Carbon a request")
+    assert float(applied.split()[0]) < float(now.split()[0])
     page.get_by_role("button", name="Apply to the settings").click()
-    expect(page.get_by_label("Policy", exact=True)).to_have_value("GAR-Price")
-    expect(page.get_by_role("button", name="Undo")).to_be_visible()
+    assert row("Carbon a request") == [applied, now]
     picture(page, "report")
-    router = exported(page, tmp_path)
-    assert (router.settings.ceiling_g, router.settings.pue) == pytest.approx((0.001 * 1.15 / 2, 1.15))
+    assert exported(page, tmp_path).settings.budget_kg == 10
+
+    enter(box(page, "keep"), "70")
+    assert row("Accuracy")[0] == page.locator("[data-figure=accuracy] strong").inner_text()
+    assert row("Carbon a request")[0] != applied
+    page.get_by_role("button", name="Undo").click()
+    assert saved(page, tmp_path) == gar.GarSettings(keep=0.7)
 
 
 def test_a_real_study_in_six_regions(page, shared, tmp_path):
@@ -280,11 +359,11 @@ def test_a_policy_of_your_own_has_its_controls_and_its_frontier(browser, tmp_pat
         control.get_by_role("slider").drag_to(control.locator(".noUi-base"), target_position={"x": 5, "y": 1})
         expect(chart).not_to_have_attribute("src", drawn)
         expect(page.get_by_text("Certified: accuracy")).to_be_visible()
-        per_second = float(control.locator(".widget-readout").inner_text())
+        per_second = float(box(settled(page), "per_second").input_value())
         page.set_viewport_size({"width": 1366, "height": 1345})
         picture(page, "brisk")
-        saved = json.loads(download(page, "Save", tmp_path).read_text())["settings"]
-        assert saved["policy"] == "brisk" and saved["per_second"] == per_second < 0.1
+        stored = json.loads(download(page, "Save", tmp_path).read_text())["settings"]
+        assert stored["policy"] == "brisk" and stored["per_second"] == per_second < 0.1
 
         page.get_by_label("Policy", exact=True).select_option("GAR-Price")
         expect(control).to_be_hidden()
@@ -313,11 +392,179 @@ def test_it_works_inside_jupyterlab(browser, tmp_path):
         upload(page, "Load", tmp_path / "large.json")
         expect(page.locator(".gar-banner").get_by_role("alert")).to_be_in_viewport()
         picture(page, "lab-refusal")
+        for kernel in kernels(page):
+            kernel.kill()
+        expect(page.get_by_text("The connection to Python is lost")).to_be_visible()
 
 
-def test_a_cascade_can_be_chosen_and_has_its_own_limit_on_cuts(page):
-    page.get_by_label("Policy", exact=True).select_option("GAR-Cascade")
+def test_a_cascade_shows_its_calls_and_what_would_follow_a_prompt(page, tmp_path):
+    choose(page, "GAR-Cascade")
     expect(page.get_by_text("Final answers that may be cut")).to_be_visible()
     expect(page.get_by_text("Certified: accuracy")).to_be_visible()
-    expect(page.get_by_text("The line is GAR-Cascade")).to_be_visible()
+    expect(page.locator(".gar-calls")).to_contain_text("3 calls")
     picture(page, "cascade")
+    page.get_by_role("tab", name="Try a prompt").click()
+    page.get_by_role("button", name="Take one from the log").click()
+    settled(page).get_by_label("Dataset tag").select_option("none")
+    prompt = page.get_by_label("Prompt", exact=True).input_value()
+    page.get_by_label("An answer to the first call").fill("I am not sure.")
+    first = exported(page, tmp_path).decide(prompt, cascade=True)
+    for words in (f"First call: {first.model.name}", "You typed its answer", "stopped there"):
+        expect(page.locator(".gar-chain")).to_contain_text(words)
+    picture(page, "cascade-prompt")
+
+
+def test_saving_reloading_and_loading_gives_the_same_figures_and_one_kernel(page, tmp_path):
+    until(page, lambda: len(kernels(page)) == 1)
+    page.get_by_label("Run every model in six regions").check()
+    page.get_by_label("What you run today").select_option("gemma-2-27b")
+    page.get_by_label("Limit the bill").check()
+    page.get_by_label("In each").select_option("week")
+    typed = {
+        "Requests": "2 million",
+        "Work may wait": "1 day",
+        "Carbon budget (kg": "60 g",
+        "Your price": "0,25",
+    }
+    for label, text in typed.items():
+        enter(settled(page).get_by_label(label).locator("visible=true").first, text)
+    before, path, (old,) = figures(page), download(page, "Save", tmp_path), kernels(page)
+    for words in (
+        "may wait 24 hours",
+        "budget of 60.0 g a week",
+        "2,000,000 requests",
+        "Your limit",
+        "CA-ON",
+    ):
+        assert words in before
+    page.set_viewport_size({"width": 1366, "height": 1900})
+    picture(page, "everything")
+
+    page.reload()
+    assert figures(page) != before
+    load(page, path)
+    assert figures(page) == before
+    until(page, lambda: old not in kernels(page))
+    assert len(kernels(page)) == 1
+
+
+def test_a_file_says_which_data_it_was_saved_on(page, tmp_path):
+    upload(page, "Log", DATA / "example-log.csv")
+    expect(page.get_by_text("Now upload the pool")).to_be_visible()
+    upload(page, "Pool", DATA / "example-pool.toml")
+    expect(page.locator("header")).to_contain_text("example-log.csv")
+    before, path = figures(page), download(page, "Save", tmp_path)
+    page.get_by_label("Study").select_option("demo")
+    load(settled(page), path)
+    assert figures(page) == before
+    page.reload()
+    load(settled(page), path)
+    expect(page.locator(".gar-banner")).to_contain_text("saved on other data: example-log.csv (600 queries")
+
+
+def test_save_waits_for_a_page_that_is_still_working(page, tmp_path):
+    until(page, lambda: len(kernels(page)) == 1)
+    (kernel,) = kernels(page)
+    kernel.suspend()  # as slow as any tuning can be
+    try:
+        page.get_by_label("Policy", exact=True).select_option("GAR-Cascade")
+        box(page, "keep").fill("90")  # and no Enter
+        with page.expect_download() as arriving:
+            page.get_by_role("link", name="Save").click()
+            assert page.locator(".gar-app").get_attribute("data-state") == "working"
+            page.get_by_text("Working…").wait_for()
+            kernel.resume()
+    finally:
+        kernel.resume()
+    assert gar.GarSettings.load(arriving.value.path()) == gar.GarSettings(policy="cascade", keep=0.9)
+
+
+def test_a_typed_number_is_applied_as_meant_or_refused(page, tmp_path):
+    page.get_by_label("Limit the latency").check()
+    for name, text, shown, value in [
+        ("latency_ms", "1,500", "1,500", 1500),
+        ("latency_ms", "1 600", "1,600", 1600),
+        ("latency_ms", "1500 ms", "1,500", 1500),
+        ("latency_ms", "2 min", "120,000", 120_000),  # beyond the slider
+        ("keep", "90%", "90", 0.9),
+        ("keep", "30", "30", 0.3),
+        ("keep", "91,25", "91.25", 0.9125),
+    ]:
+        enter(box(settled(page), name), text)
+        assert box(page, name).input_value() == shown and getattr(saved(page, tmp_path), name) == value
+    for text, cause in [
+        ("0,9", "0.9% or 90%"),
+        ("150", "at most 100%"),
+        ("a", "not a number"),
+        ("a", "not a"),
+    ]:
+        enter(box(page, "keep"), text)
+        expect(page.get_by_role("alert")).to_contain_text(cause)
+        assert box(page, "keep").input_value() == "91.25" and saved(page, tmp_path).keep == 0.9125
+
+    box(page, "keep").fill("most")
+    expect(page.get_by_text("Press Enter to apply")).to_be_visible()
+    page.get_by_role("tab", name="Try a prompt").click()  # which must not wipe the message
+    expect(settled(page).get_by_role("alert")).to_contain_text("“most” was not applied")
+
+
+def test_a_refused_upload_is_not_kept(page, tmp_path):
+    upload(page, "Log", DATA / "example-log.csv")
+    expect(page.get_by_text("Now upload the pool")).to_be_visible()
+    (other := tmp_path / "other.toml").write_text("[[model]]\nname = 'gemma-2-27b'\nregions = ['DE']\n")
+    upload(page, "Pool", other)
+    expect(page.get_by_role("alert")).to_contain_text("other.toml was not kept")
+    expect(settled(page).locator(".gar-files")).not_to_contain_text("other.toml")
+    upload(page, "Pool", DATA / "example-pool.toml")
+    expect(page.locator(".gar-files")).to_contain_text("In use")
+    (grid := tmp_path / "french.csv").write_text("region,intensity\nFR,50\n")
+    upload(page, "Grid", grid)
+    expect(page.get_by_role("alert")).to_contain_text("french.csv was not kept")
+    expect(settled(page).locator(".gar-files")).not_to_contain_text("french.csv")
+
+
+def test_gar_pd_routes_a_prompt_at_the_price_reached_and_warns_of_its_budget(page, tmp_path):
+    page.get_by_text("Margins and more").click()
+    choose(page, "GAR")
+    expect(page.locator(".gar-set-gamma_c")).to_be_hidden()
+    choose(page, "GAR-PD")
+    expect(page.locator(".gar-set-gamma_c")).to_be_visible()
+    enter(box(page, "budget_g"), "0.01 mg")
+    expect(page.locator("[data-figure=overrun]")).to_contain_text("cannot be met")
+    reached = re.search(r"It ends at ([\d.]+),", figures(page))[1]
+    page.get_by_role("tab", name="Try a prompt").click()
+    page.get_by_label("Prompt", exact=True).fill(prompt := "What is 17 * 23?")
+    expect(page.get_by_text(f"λ = {reached}, which the run reached")).to_be_visible()
+    decision = exported(page, tmp_path).decide(prompt)
+    assert decision.price == pytest.approx(float(reached), rel=0.01) and decision.price > 0
+    expect(page.locator(".gar-picked")).to_contain_text(decision.model.name)
+
+
+def test_no_kernel_outlives_its_tab_and_a_dead_one_is_shown(browser, tmp_path):
+    culling = ["--MappingKernelManager.cull_idle_timeout=30", "--MappingKernelManager.cull_interval=1"]
+    with opened(browser, tmp_path, "/", "voila", "notebooks/dashboard.ipynb", *culling) as page:
+        (own,), tabs = kernels(settled(page)), []
+        for _ in range(2):
+            tabs.append(page.context.new_page())
+            tabs[-1].goto(page.url, timeout=1000 * PATIENCE_S)
+            tabs[-1].set_default_timeout(1000 * PATIENCE_S)
+            settled(tabs[-1])
+        shutdown = f"{page.url}voila/api/shutdown/a-b-c-d-e"
+        assert httpx.post(shutdown, trust_env=False).status_code == 403  # with no token
+        tabs[0].close(run_before_unload=True)
+        tabs[1].close()  # without a word, as when a browser crashes
+        until(page, lambda: kernels(page) == [own])
+
+        enter(box(page, "keep"), "80")
+        own.kill()
+        expect(page.get_by_role("alert")).to_contain_text("The connection to Python is lost")
+        assert page.locator(".gar-body").evaluate("body => body.inert")
+        with page.expect_download() as arriving:
+            page.locator(".gar-rescue a").click()
+        assert gar.GarSettings.load(arriving.value.path()).keep == 0.8
+
+        settled(page.reload() and page)
+        page.server.terminate()
+        expect(page.get_by_role("alert")).to_contain_text("The connection to Python is lost")
+        if folder := os.getenv("GAR_SCREENSHOTS"):
+            page.screenshot(path=Path(folder, "lost.png"))

@@ -3,7 +3,7 @@
 import base64
 import re
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from html import unescape
 from pathlib import Path
@@ -18,7 +18,7 @@ from esg_support import item, make_pdf, serve_claude
 from grid_server import NO_ANSWER, GridServer
 from pydantic import Field
 
-from gar import GARRouter, GarSettings, ModelMetadata, read_log
+from gar import GARRouter, GarSettings, ModelMetadata, Reply, Run, read_log
 from gar.dashboard import Dashboard
 from gar.dashboard.results import ResultsTab
 from gar.data.pool import ModelPool
@@ -26,7 +26,7 @@ from gar.grid import LiveGrid
 from gar.metrics import summarise
 from gar.policies import POLICIES, Budget, Epsilon, Option, Policy, Price, built_in
 from gar.replay import replay
-from gar.studies import TRACED_ZONES, study_of
+from gar.studies import TRACED_ZONES, load_study, study_of
 
 DATA = Path(__file__).parents[2] / "data"
 LOG, POOL, REPORT = (
@@ -164,15 +164,15 @@ def test_a_slider_tunes_on_one_part_and_scores_on_the_other(page, study):
     {
         "price": {"keep", "confidence"},
         "budget": {"budget_g", "window"},
-        "gar": {"keep", "gamma_c"},
-        "fixed": {"keep", "c_cap", "gamma_c"},
-        "epsilon": {"epsilon", "gamma_c"},
-        "target": {"keep", "gamma_c"},
+        "gar": {"keep"},
+        "fixed": {"keep", "c_cap"},
+        "epsilon": {"epsilon"},
+        "target": {"keep"},
         "primal-dual": {"budget_g", "window", "eta", "gamma_c"},
     }.items(),
 )
 def test_each_policy_draws_and_shows_only_what_it_uses(page, policy, sliders):
-    page.panel.policy.value = policy
+    page.panel.policy.value, page.data.baseline.value = policy, page.session.setup.pool.smallest.name
     page.tabs.selected_index = RESULTS
     visible = {name: control for name, control in page.panel.controls.items() if shown(control.view)}
     assert (visible.pop("per_task", None) is not None) == (policy == "price")
@@ -180,12 +180,12 @@ def test_each_policy_draws_and_shows_only_what_it_uses(page, policy, sliders):
     assert {name for name, control in visible.items() if shown(control.slider)} == sliders
     assert not shown(page.session.banner)
     assert b"Your settings" in downloaded(page.results.frontier.view)
-    assert shown(page.results.history.price.view) == ("budget_g" in sliders)
+    assert shown(page.results.cards["price"]) == ("budget_g" in sliders)
 
 
 def test_every_setting_has_a_control(page):
     elsewhere = {"policy", "regions", "region_caps", "baseline", "seed", "disclosures"}
-    elsewhere |= {"budget_kg", "ceiling_g", "period", "volume"}  # from a report, or a settings file
+    elsewhere |= {"budget_kg", "ceiling_g", "period", "volume"}  # under "Your traffic"
     assert page.panel.controls.keys() == GarSettings.model_fields.keys() - elsewhere
     offered = {policy for _, policy in page.panel.policy.options}
     assert offered == POLICIES.keys() >= {policy.name for policy in built_in()}
@@ -233,8 +233,8 @@ def test_settings_survive_saving_and_loading_exactly(page):
     upload(page.saving.load, "mine.json", settings.to_json().encode())
     assert page.settings == GarSettings.from_json(downloaded(page.saving.settings_link)) == settings
     sliders = {name: page.panel.controls[name].slider.value for name in ("budget_g", "window", "pue")}
-    assert sliders == pytest.approx({"budget_g": 123.456789, "window": 7, "pue": 3.21})
-    assert page.regions.traced.value and page.regions.rows["GB"].cap.value == 33.3
+    assert sliders == pytest.approx({"budget_g": 123_456.789, "window": 7, "pue": 3.21})
+    assert page.regions.traced.value and page.regions.rows["GB"].cap.view.value == "33.3"
     page.saving.reset.click()
     assert page.settings == GarSettings()
 
@@ -242,10 +242,10 @@ def test_settings_survive_saving_and_loading_exactly(page):
 def test_regions_can_be_capped_or_barred_but_not_all(page):
     france, germany = page.regions.rows["FR"], page.regions.rows["DE"]
     assert set(page.session.outcome.run.region) == {"FR"}
-    france.cap.value = 40
+    france.cap.view.value = "40"
     assert (page.session.outcome.run.region == "FR").mean() == pytest.approx(0.4, abs=0.03)
-    germany.cap.value = 40
-    assert "add up to 80%" in text(page.session.notice) and germany.cap.value == 100
+    germany.cap.view.value = "40"
+    assert "add up to 80%" in text(page.session.notice) and germany.cap.view.value == ""
     france.allowed.value = False
     assert set(page.session.outcome.run.region) == {"DE"}
     germany.allowed.value = False
@@ -276,9 +276,11 @@ def test_a_log_and_a_pool_become_a_study_and_their_names_stay_text(page):
     assert "upload the log" in text(page.session.notice)
     upload(page.data.uploads["log"], "<i>.csv", SHORT_LOG.replace(b"gemma-2-27b", MARKUP.encode()))
     assert text(page.session.notice).startswith("<i>.csv") and "not in the pool" in text(page.session.notice)
+    assert "<i>.csv" not in text(page.data.files)
 
     figures = f"name = '{MARKUP}'\nparams_b = 27\njoules_per_token = 0.5".encode()
     upload(page.data.uploads["pool"], "pool.toml", POOL.replace(b'name = "gemma-2-27b"', figures))
+    upload(page.data.uploads["log"], "<i>.csv", SHORT_LOG.replace(b"gemma-2-27b", MARKUP.encode()))
     assert page.data.study.label == "<i>.csv" and page.settings == GarSettings(keep=0.8)
     assert "regions were lifted" in text(page.session.notice)
     page.prompt.prompt.value = MARKUP
@@ -324,19 +326,20 @@ def test_a_prompt_follows_the_controls(page):
 
 
 def test_a_year_is_costed_only_at_a_known_price(page):
+    page.traffic.period.value, page.traffic.volume.view.value = "day", "1,000"
     outcome = page.session.outcome
-    year = outcome.year(1000, {"DE": 0.3, "FR": 0.1})
-    assert year.loc["router", "carbon_kg"] == pytest.approx(365 * outcome.run.carbon_g.mean())
+    year = outcome.year({"DE": 0.3, "FR": 0.1})
+    assert year.loc["router", "carbon_kg"] == pytest.approx(365.25 * outcome.run.carbon_g.mean())
     assert year.loc["router", "carbon_kg"] == pytest.approx(0.033 * year.loc["router", "energy_kwh"])
-    assert list(year["cost"] / year["energy_kwh"])[:2] == pytest.approx([0.1, 0.3])
-    assert np.isnan(outcome.year(1000, {"FR": 0.1}).loc["saved", "cost"])
+    assert list(year["cost"] / year["energy_kwh"])[:2] == pytest.approx([0.3, 0.1])
+    assert np.isnan(outcome.year({"FR": 0.1}).loc["saved", "cost"])
 
     page.tabs.selected_index = RESULTS
     assert "Its cost – – –" in text(page.results.year)
-    page.results.tariff.value = "1"
+    page.results.tariff.view.value = "1"
     assert re.search(r"\(kWh\) (\S+ \S+ \S+) Its cost \1", text(page.results.year))
-    page.results.tariff.value = "cheap"
-    assert "Its cost – – – The price is not a number" in text(page.results.year)
+    page.results.tariff.view.value = "cheap"
+    assert "not a number. It stays at 1." in text(page.session.notice) and page.session.setup.tariff == 1
 
 
 def test_the_grid_is_asked_only_once_its_tab_is_open(study, tmp_path, monkeypatch):
@@ -372,22 +375,24 @@ def test_a_report_changes_only_what_is_ticked_and_applied(page):
     report.apply.click()
     assert (page.settings.policy, page.settings.pue) == ("price", 1.15)
 
-    report.year.value, report.baseline_g.value = 2026, 0.01
+    base_year = report.fields["baseline_kg"].view
+    report.fields["year"].view.value, base_year.value = "2026", "1 t"
     report.ticks["budget_g"].value, report.ticks["pue"].value = True, False
     report.apply.click()
     assert (page.settings.policy, page.settings.pue) == ("price", None)
-    assert page.settings.ceiling_g == pytest.approx(0.01 * (1 - 0.5 * 6 / 10))
-    assert page.session.outcome.run.carbon_g.mean() <= (before_g := before.run.carbon_g.mean())
-    assert "Ceiling – 0.00700 g a request" in text(report.effect) and "ceiling of 0.007" in text(
-        page.panel.help
-    )
-    report.baseline_g.value = before_g
+    assert page.settings.budget_kg == pytest.approx(1000 * (1 - 0.5 * 6 / 10))
+    assert np.array_equal(page.session.outcome.run.choice, before.run.choice)
+    assert "Now If undone" in text(report.effect) and "Budget 700 kg a month –" in text(report.effect)
+    base_year.value = f"{before.run.carbon_g.mean() * before.setup.volume:.0f} g"
     report.apply.click()
-    assert page.session.outcome.run.carbon_g.mean() < 0.8 * before_g
+    assert page.session.outcome.run.carbon_g.mean() < 0.8 * before.run.carbon_g.mean()
+    page.panel.controls["confidence"].field.view.value, page.traffic.period.value = "80", "year"
     report.undo.click()
-    assert page.settings == GarSettings()
-    report.growth.value = -1
-    assert "growth is -1" in text(report.effect) and report.apply.disabled
+    assert page.settings == GarSettings(confidence=0.8) and not shown(report.undo)
+
+    page.traffic.budget.view.value, base_year.value = "600", "100"  # the pledge leaves 840 kg a year
+    report.apply.click()
+    assert page.settings.budget_kg == 600 and "so it stays" in text(report.budget)
 
 
 def test_claude_reads_a_report_only_if_it_is_picked(page, claude):
@@ -462,7 +467,7 @@ def test_whole_numbers_flags_and_unset_options_get_controls(study, podium):
     assert shown(most.switch) and not shown(most.slider)
     most.switch.value = True
     most.slider.value = 0.5
-    assert not shown(page.session.banner)
+    assert "gar-error" not in page.session.notice.value
     assert set(page.results.frontier.curve["policy"]) == {"Podium"}
 
     policy, saved = exported(page).policy, downloaded(page.saving.settings_link)
@@ -482,8 +487,8 @@ def test_a_policy_brings_its_own_defaults_and_sliders(page, registry):
 
     page.panel.controls["keep"].slider.value = 80  # the next action lists the new class
     page.panel.policy.value = "strict"
-    slider = on_screen(page, "epsilon").slider
-    assert (slider.description, slider.max) == ("Slack", 0.02) and page.router.policy == Strict()
+    control = on_screen(page, "epsilon")
+    assert (control.label, control.slider.max) == ("Slack", 0.02) and page.router.policy == Strict()
     page.panel.policy.value = "epsilon"
     assert on_screen(page, "epsilon").slider.max == 50 and page.router.policy == Epsilon()
 
@@ -493,8 +498,8 @@ def test_a_policy_of_your_own_can_hold_a_budget(study, registry):
         pass
 
     page = Dashboard(study, Thrifty(budget_g=0.001))
-    assert not shown(page.session.banner) and shown(page.results.history.price.view)
-    assert on_screen(page, "budget_g").slider.value == pytest.approx(0.001)
+    assert not shown(page.session.banner) and shown(page.results.cards["price"])
+    assert on_screen(page, "budget_g").field.view.value == "1"
 
 
 def test_the_opening_settings_do_not_come_back_after_a_reset(study):
@@ -542,7 +547,165 @@ def test_today_may_be_a_mix_and_the_promise_against_it(study):
     log = study.log.replace(served_by=np.resize(np.array([small, large], dtype=object), len(study.log)))
     page = Dashboard(study_of(log, study.pool), GarSettings(baseline={small: 1, large: 3}))
     page.panel.controls["keep_of"].switch.value = True
-    assert page.session.outcome.router.certificate.today == f"75% {large}, 25% {small}"
+    assert page.session.outcome.router().certificate.today == f"75% {large}, 25% {small}"
     page.data.baseline.index = 0
-    assert page.settings.baseline is None and page.session.outcome.router.choices.mix.paired
+    assert page.settings.baseline is None and page.session.outcome.run.choices.mix.paired
     assert not shown(page.session.banner)
+
+
+def test_a_saved_file_brings_back_the_whole_page_and_is_still_plain_settings(page, study, tmp_path):
+    page.regions.traced.value, page.data.baseline.value = True, study.pool.smallest.name
+    page.traffic.period.value, page.traffic.volume.view.value = "week", "2k"
+    page.traffic.budget.view.value, page.results.tariff.view.value = "5", "0,25"
+    before, path = page.session.outcome, tmp_path / "settings.json"
+    path.write_bytes(content := downloaded(page.saving.settings_link))
+    settings = GarSettings(baseline=study.pool.smallest.name, budget_kg=5, period="week", volume=2000)
+    assert GarSettings.load(path) == settings == exported(page).settings
+    page.saving.reset.click()
+    assert (page.session.setup.traced, page.session.setup.period, page.session.setup.tariff) == (
+        False,
+        "month",
+        None,
+    )
+    upload(page.saving.load, "mine.json", content)
+    for again in (page, Dashboard(study, path)):
+        assert downloaded(again.saving.settings_link) == content
+        assert np.array_equal(again.session.outcome.run.carbon_g, before.run.carbon_g)
+
+    upload(page.saving.load, "mine.json", re.sub(rb'(fingerprint": ")', rb"\g<1>0", content))
+    assert "saved on other data: your log (600 queries" in text(page.session.notice)
+    upload(page.saving.load, "mine.json", content.replace(b'"wait_hours": 0.0', b'"wait_hours": -1'))
+    assert "gar-error" in page.session.notice.value and "wait_hours" in text(page.session.notice)
+
+
+def test_a_carbon_budget_is_met_at_a_cost_or_is_out_of_reach(page):
+    page.panel.controls["keep"].slider.value = 90
+    free = page.session.outcome.run
+    page.traffic.volume.view.value = "1,000"  # so a budget in kg is as many grams for each request
+    for share, words in [
+        (2, "is met, and costs no accuracy"),
+        (0.7, "points of accuracy"),
+        (0.001, "cannot be met"),
+    ]:
+        page.traffic.budget.view.value = f"{share * free.carbon_g.mean():.3e}"
+        assert words in text(page.headline) and ("Certified" in text(page.headline)) == (share > 1)
+        assert (page.session.outcome.run.carbon_g.mean() < 0.8 * free.carbon_g.mean()) == (share < 1)
+    page.traffic.period.value = "year"
+    assert page.settings.volume == 12_000 and page.session.outcome.budget["status"] == "out of reach"
+    page.traffic.budget.view.value = ""
+    assert page.settings == GarSettings(keep=0.9)
+
+
+def test_what_cannot_be_drawn_is_taken_back(page, monkeypatch):
+    monkeypatch.setattr(page.prompt, "show", lambda outcome: 1 / (outcome.settings.keep != 0.8))
+    before = text(page.headline)
+    page.panel.controls["keep"].slider.value = 80
+    assert "GAR failed" in text(page.session.notice)
+    assert page.settings == GarSettings() and text(page.headline) == before
+
+
+def test_a_change_that_moves_no_pick_says_so(page):
+    page.panel.controls["latency_ms"].switch.value = True
+    page.panel.controls["latency_ms"].field.view.value = "1 h"
+    page.panel.controls["latency_ms"].field.view.value = "2 h"
+    assert page.settings.latency_ms == 7.2e6 and "changes no pick" in text(page.session.notice)
+
+
+@pytest.fixture(scope="module")
+def demo():
+    study = load_study("demo")
+    return replace(study, log=study.log[::3])
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("policy", [kind.name for kind in built_in()])
+def test_every_control_that_is_shown_changes_a_result(demo, policy):
+    page = Dashboard(demo, policy=policy, baseline="gemma-2-27b")
+    page.tabs.selected_index = PROMPT
+    session, opening, tried = page.session, page.session.setup, set()
+
+    def moves(widget, values):
+        before, seen = session.setup, set()
+        for value in (widget.value, *values):
+            widget.value = value
+            run = session.outcome.run
+            seen.add((run.carbon_g.sum(), run.correct.sum(), run.violated.sum()))
+        with session.acting():
+            session.change(before)
+        return len(seen) > 1
+
+    def try_those_shown():
+        for name, control in page.panel.controls.items():
+            slider = getattr(control, "slider", None)
+            if name in tried or not shown(control.view) or (slider and not shown(slider)):
+                continue
+            ends = [not control.switch.value] if slider is None else [slider.min, slider.max]
+            if isinstance(slider, w.FloatLogSlider):
+                ends = [10**end for end in ends]
+            if moves(slider or control.switch, ends):
+                tried.add(name)
+            else:
+                idle.add(name)
+
+    idle = set()
+    tight = {"latency_ms": 900}, {"c_cap": 0.0005}, {"max_calls": 1}
+    for options in ({}, *tight):
+        with session.acting():
+            session.change(opening.setting(**options))
+        try_those_shown()
+    for name, control in page.panel.controls.items():
+        with session.acting():
+            session.change(opening)
+        if shown(control.view) and hasattr(control, "slider") and not shown(control.slider):
+            control.switch.value = True
+            assert shown(control.slider), name
+            try_those_shown()
+    assert idle <= tried >= {"pue", "max_cost", "latency_ms", "gamma_l"}
+    assert moves(page.traffic.wait.view, ["24"]) and moves(page.traffic.budget.view, ["1"])
+    assert moves(page.regions.traced, [True])
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("policy", [kind.name for kind in built_in()])
+def test_a_pledge_never_raises_the_carbon(demo, policy):
+    page = Dashboard(demo, policy=policy)
+    report, page.tabs.selected_index = page.report, ESG
+    upload(report.upload, "report.pdf", REPORT)
+    report.ticks["budget_g"].value, report.ticks["pue"].value = True, False
+    for own_kg, base_year_kg in [("", ""), ("", "1000"), ("", "15"), ("8", "40")]:
+        page.traffic.budget.view.value, report.fields["baseline_kg"].view.value = own_kg, base_year_kg
+        before = page.session.outcome.run.carbon_g.mean()
+        report.apply.click()
+        assert page.settings.budget_kg and page.session.outcome.run.carbon_g.mean() <= before
+        report.undo.click()
+
+
+@pytest.mark.full
+def test_waiting_saves_what_a_backtest_that_waits_does(demo):
+    page = Dashboard(demo)
+    now = page.session.outcome
+    page.traffic.wait.view.value = "1 day"
+    later = now.backtest.waiting(24).replay(now.policy).carbon_g.mean()
+    assert (
+        page.session.outcome.headline["carbon_g"] == pytest.approx(later) and later < now.run.carbon_g.mean()
+    )
+    assert f"Saved by waiting {1 - later / now.run.carbon_g.mean():.1%}" in text(page.results.waiting)
+    page.tabs.selected_index = PROMPT
+    page.prompt.example.click()
+    assert "Start " in text(page.prompt.answer)
+    upload(page.data.uploads["log"], "runs.csv", LOG)
+    upload(page.data.uploads["pool"], "pool.toml", POOL)
+    assert "nothing waits" in text(page.session.notice) and not shown(page.traffic.wait.view)
+
+
+@pytest.mark.full
+def test_a_cascade_s_prompt_shows_its_cap_and_what_follows_a_cut():
+    page = Dashboard("demo", policy="cascade")
+    page.tabs.selected_index = PROMPT
+    for query in page.session.outcome.backtest.log.queries[:300]:
+        if (first := page.router.decide(query.prompt, cascade=True)).max_tokens:
+            break
+    page.prompt.prompt.value = query.prompt
+    then = Run(page.router, first).answered(Reply(output_tokens=first.max_tokens, cut=True))
+    assert f"with a cap of {first.max_tokens:,} tokens" in text(page.prompt.answer)
+    assert f"was cut, so {then.model.name} is called next" in text(page.prompt.answer)

@@ -25,10 +25,10 @@ def page(tmp_path, monkeypatch):
 
 def test_two_regions_of_one_zone_have_a_tick_and_a_cap_each(page):
     google, azure, _ = page.regions.rows.values()
-    google.cap.value, azure.cap.value = 20, 30
-    assert page.session.outcome.router.choices.caps == [0.2, 0.3, 1]
+    google.cap.view.value, azure.cap.view.value = "20", "30%"
+    assert page.session.outcome.run.choices.caps == [0.2, 0.3, 1]
     google.allowed.value = False
-    assert page.session.outcome.router.choices.regions == REGIONS[1:] and azure.allowed.value
+    assert page.session.outcome.run.choices.regions == REGIONS[1:] and azure.allowed.value
 
 
 def test_the_live_tab_has_the_pools_regions(page):
