@@ -4,6 +4,7 @@ import resource
 import sys
 import time
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from gar.studies.simulation import START, simulate_grid
 MILLION = 1_000_000
 CORE_WATTS = 15  # assumed: a server core at full load, with its share of memory and fans
 TYPICAL_TOKENS = 100
+FEW_FEATURES = 16
 
 
 def each_us(call: Callable[[Any], Any], items: Sequence[Any]) -> float:
@@ -37,6 +39,22 @@ def scikit_learn(X: np.ndarray, log: gar.Log) -> Callable[[gar.Query], Any]:
         regressor = QuantileRegressor(quantile=0.95, alpha=0.01, solver="highs-ipm")
         pairs.append((calibrated, regressor.fit(X[:300], latency[:300])))
     return lambda q: [(c.predict_proba(q.features[None]), r.predict(q.features[None])) for c, r in pairs]
+
+
+def hand_built(pool: gar.ModelPool, n: int) -> tuple[gar.GARRouter, Callable, list[gar.Query]]:
+    """The paper's router, as docs/python.md builds it; the baseline on its features; and n new queries."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2000 + n, FEW_FEATURES))
+    queries = [gar.Query(features=x, estimated_tokens=120, dataset="mmlu") for x in X]
+    train, X = queries[:2000], X[:2000]
+    labels = np.column_stack([X[:, 0] + rng.normal(size=len(X)) < np.log10(m.params_b) for m in pool])
+    latencies = np.column_stack([10 * m.ms_per_token * rng.lognormal(0, 0.3, len(X)) for m in pool])
+    accuracy = gar.LogisticAccuracyEstimator(pool).fit(train, labels).calibrate_temperature(train, labels)
+    latency = gar.QuantileLatencyEstimator(pool).fit(train, latencies)
+    options: dict[str, Any] = {"tau": 0.7, "L": 2000.0, "custom_grid": {"us-east-1": 312.0}}
+    router = gar.GARRouter(pool, accuracy, latency, gar.LinearCarbonEstimator(), **options)
+    outcomes: Any = SimpleNamespace(correct=labels, latency_ms=latencies)
+    return router, scikit_learn(X, outcomes), queries[2000:]
 
 
 def main() -> None:
@@ -65,6 +83,9 @@ def main() -> None:
         }
     timed = [gar.Query(prompt=text, timestamp=START + 3600.0 * i) for i, text in enumerate(texts)]
     jobs["GAR-Price: route(text, time)"] = routers["GAR-Price"].route, timed
+    by_hand, its_baseline, few = hand_built(pool, len(queries))
+    jobs[f"scikit-learn, {FEW_FEATURES} features"] = its_baseline, few[:300]
+    jobs[f"By hand: route(query), {FEW_FEATURES} features"] = by_hand.route, few
     rounds = [{name: each_us(call, items[k::5]) for name, (call, items) in jobs.items()} for k in range(5)]
     us = {name: float(np.median([one[name] for one in rounds])) for name in jobs}
     us["GAR-Price: route_many(texts)"] = each_us(routers["GAR-Price"].route_many, [texts]) / len(texts)
@@ -78,7 +99,8 @@ def main() -> None:
         us[f"{name}: replay of a million"] = float(np.median(runs)) / MILLION
 
     for name, value in us.items():
-        print(f"{name:36}{value:10.2f} µs a request {us['scikit-learn'] / value:8,.0f} times the baseline")
+        slow = us[f"scikit-learn, {FEW_FEATURES} features" if name.endswith("features") else "scikit-learn"]
+        print(f"{name:36}{value:10.2f} µs a request {slow / value:8,.0f} times the baseline")
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     print(f"Peak memory, with a million rows of features held: {peak / 1e9:.2f} GB")
 

@@ -1,9 +1,9 @@
 """What is known of a request before it is sent: one at a time, or as columns."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from datetime import UTC, datetime
-from math import isfinite
+from math import inf
 from operator import attrgetter
 from typing import Any, Self
 from uuid import UUID
@@ -11,6 +11,7 @@ from uuid import UUID
 import numpy as np
 
 from gar._utils import GarError, suggest
+from gar._utils.rows import all_true
 from gar.data.chats import ChatText, is_chat, read_chat
 
 CHARACTERS_PER_TOKEN = 4  # assumed where tokens were not counted
@@ -19,6 +20,7 @@ MOST_OVER_ESTIMATE = CHARACTERS_PER_TOKEN * 4 / BYTES_PER_TOKEN  # of the second
 MAX_CALLS = 3  # the most that a cascade makes for one request
 NEEDS = ("images", "tools")  # what a request may need of a model, beyond text
 MAX_TOKENS = ("max_tokens", "max_completion_tokens", "max_output_tokens")  # the APIs' names for it
+_NUMBERS = (int, float, np.number)
 
 Messages = Sequence[Mapping[str, Any]]
 
@@ -106,6 +108,19 @@ class Queries:
         converted: dict[str, Any] = {name: _CONVERT[name](name, cells) for name, cells in columns.items()}
         return cls(len(rows), **converted)
 
+    @classmethod
+    def one(cls, query: Query | str | Messages, known: Mapping[str, Any]) -> "Queries":
+        """Columns for a single request. `known` has more fields of its `Query`."""
+        if type(query) is str and not known:  # it has nothing to check
+            return cls(1, prompt=np.array([query], dtype=object))
+        if known or not isinstance(query, Query):
+            query = _query(query, known)
+        queries = cls(1)
+        for name, value in query.__dict__.items():
+            if value is not None:
+                setattr(queries, name, _CONVERT[name](name, [value]))
+        return queries
+
     def replace(self, **columns: Any) -> Self:
         twin = type(self)(*_every_field(self))  # a third of the time of dataclasses.replace
         for name, column in columns.items():
@@ -160,14 +175,26 @@ _every_field = attrgetter(*(field.name for field in fields(Queries)))
 QueriesLike = Queries | Query | str | Messages | Iterable[Query | str | Messages]
 
 
+def _query(given: Any, known: Mapping[str, Any]) -> Query:
+    if unknown := known.keys() - _CONVERT.keys():
+        raise GarError(f"A query has no {min(unknown)!r}. {suggest(min(unknown), _CONVERT)}")
+    if isinstance(given, str) or is_chat(given):
+        return Query(prompt=given, **known)
+    if not isinstance(given, Query):
+        raise GarError(
+            f"Give a prompt, a chat or gar.Query, not {type(given).__name__}. For many: route_many."
+        )
+    return replace(given, **known)
+
+
 def _features(name: str, cells: list[Any]) -> np.ndarray:
     try:
-        matrix = np.array(cells, dtype=float)
+        matrix = np.asarray(cells[0], float)[None] if len(cells) == 1 else np.array(cells, float)
     except (TypeError, ValueError):
         matrix = np.empty(0)
     if matrix.ndim != 2:
         raise GarError("features has the wrong shape. Give every query one flat array of the same length.")
-    if not isfinite(np.vdot(matrix, matrix)) and not np.isfinite(matrix).all():  # the first is quicker
+    if not all_true(np.isfinite(matrix)):
         row, column = np.argwhere(~np.isfinite(matrix))[0]
         raise GarError(f"Feature {column} of query {row} is NaN or infinite. Fill it in, or drop the query.")
     return matrix
@@ -175,16 +202,16 @@ def _features(name: str, cells: list[Any]) -> np.ndarray:
 
 def _counts(name: str, cells: list[Any]) -> np.ndarray:
     for i, cell in enumerate(cells):
-        if cell is not None and not (isinstance(cell, int | float | np.number) and 0 <= cell < np.inf):
+        if cell is not None and not (isinstance(cell, _NUMBERS) and 0 <= cell < inf):
             raise GarError(f"{name} of query {i} is {cell!r}. Give a number, 0 or more, and not NaN.")
-    return np.array(cells, dtype=float)
+    return np.array(cells, float)
 
 
 def _texts(name: str, cells: list[Any]) -> np.ndarray:
     for i, cell in enumerate(cells):
         if cell is not None and not isinstance(cell, str):
             raise GarError(f"{name} of query {i} is of type {type(cell).__name__}. Give text.")
-    return np.array(cells, dtype=object)
+    return np.array(cells, object)
 
 
 def _ids(name: str, cells: list[Any]) -> np.ndarray:

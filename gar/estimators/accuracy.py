@@ -7,8 +7,8 @@ import scipy
 
 from gar._utils import GarError
 from gar.data import ModelPool, Queries, QueriesLike
-from gar.estimators.base import AccuracyEstimator, PerModel
-from gar.estimators.regression import LOGISTIC, Ridge, expit, logistic_weights, standardised
+from gar.estimators.base import AccuracyEstimator, LogLinear, PerModel
+from gar.estimators.regression import LOGISTIC, MOST_EXPONENT, Ridge, expit, logistic_weights, standardised
 from gar.estimators.sharing import shared_glm, shared_scores
 
 FOLDS = 5
@@ -69,6 +69,12 @@ class LogisticAccuracyEstimator(AccuracyEstimator):
     def predict(self, queries: QueriesLike, calibrated: bool = True) -> np.ndarray:
         logits = self._logits(self._features(Queries.of(queries)))
         return expit(logits / self.temperature_ if calibrated else logits)
+
+    def log_linear(self) -> LogLinear | None:
+        """The odds against a right answer; None if a `classifier` gives them."""
+        if self.classifiers_:
+            return None
+        return _against(self.weights_ / self.temperature_, self.bias_ / self.temperature_)
 
     def _logits(self, X: np.ndarray) -> np.ndarray:
         logits = X.dot(self.weights_) + self.bias_
@@ -134,6 +140,10 @@ class SharedAccuracyEstimator(AccuracyEstimator):
     def predict(self, queries: QueriesLike) -> np.ndarray:
         return expit(self._features(Queries.of(queries)).dot(self.weights_) + self.bias_)
 
+    def log_linear(self) -> LogLinear:
+        """The odds against a right answer."""
+        return _against(self.weights_, self.bias_)
+
 
 def as_classes(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Rows, classes and weights: a score of 0.25 is a quarter of a right answer and the rest of a wrong one.
@@ -144,3 +154,7 @@ def as_classes(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     weights = np.column_stack([1 - scores, scores])
     rows, classes = np.nonzero(weights)
     return rows, classes, weights[rows, classes]
+
+
+def _against(weights: np.ndarray, bias: np.ndarray) -> LogLinear:
+    return LogLinear(-weights, -bias, np.full(len(bias), MOST_EXPONENT))

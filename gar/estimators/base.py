@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -12,6 +12,20 @@ from gar.data import ModelPool, Queries, QueriesLike
 # A dict from model name to one value for each query, or an array of shape (queries, models). Only the
 # array may hold NaN, which marks a query that the model never met.
 PerModel = Mapping[str, Any] | np.ndarray
+
+
+class LogLinear(NamedTuple):
+    """The exponential of a bounded linear function, with a column for each model. Our estimators are such."""
+
+    weights: np.ndarray
+    bias: np.ndarray
+    most: np.ndarray
+
+    def __call__(self, X: np.ndarray) -> np.ndarray:
+        return self.finish(X.dot(self.weights) + self.bias)
+
+    def finish(self, linear: np.ndarray) -> np.ndarray:
+        return np.exp(np.minimum(linear, self.most))
 
 
 class LearnedEstimator(ABC):

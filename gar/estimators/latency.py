@@ -8,7 +8,7 @@ import scipy
 
 from gar._utils import GarError
 from gar.data import ModelPool, Queries, QueriesLike
-from gar.estimators.base import LatencyEstimator, PerModel
+from gar.estimators.base import LatencyEstimator, LogLinear, PerModel
 from gar.estimators.regression import Ridge, quantile_slopes, standardised
 
 MAX_LINEAR_ROWS = 1_000  # two slopes need no more, and the other rows then make the coverage surer
@@ -57,12 +57,18 @@ class QuantileLatencyEstimator(LatencyEstimator):
     def predict(self, queries: QueriesLike) -> np.ndarray:
         queries = Queries.of(queries)
         X = self._features(queries)
-        log_ms = X.dot(self.weights_) + self.bias_
+        return self.adjusted(self.log_linear()(X), queries)
+
+    def log_linear(self) -> LogLinear:
+        return LogLinear(self.weights_, self.bias_, np.full(len(self.bias_), np.inf))
+
+    def adjusted(self, ms: np.ndarray, queries: Queries) -> np.ndarray:
+        """The estimates of `log_linear`, with what `estimated_tokens` and any `regressor` add."""
         if self.uses_tokens_:
-            log_ms += _log_tokens(queries) * self.token_weights_
+            ms *= np.exp(_log_tokens(queries) * self.token_weights_)
         for model, regressor in self.regressors_.items():
-            log_ms[:, model] += regressor.predict(self._with_tokens(X, queries))
-        return np.exp(log_ms)
+            ms[:, model] *= np.exp(regressor.predict(self._with_tokens(self._features(queries), queries)))
+        return ms
 
     def _split(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """One model's rows to fit on, and to conformalise on. Too few rows give just one figure."""

@@ -5,7 +5,7 @@ from typing import Self
 import numpy as np
 
 from gar.data import Queries, QueriesLike
-from gar.estimators.base import LengthEstimator, PerModel
+from gar.estimators.base import LengthEstimator, LogLinear, PerModel
 from gar.estimators.regression import POISSON
 from gar.estimators.sharing import shared_glm, shared_scores
 
@@ -34,5 +34,8 @@ class SharedLengthEstimator(LengthEstimator):
         return self
 
     def predict(self, queries: QueriesLike) -> np.ndarray:
-        linear = self._features(Queries.of(queries)).dot(self.weights_) + self.bias_
-        return np.exp(np.minimum(linear, self.longest_))
+        X = self._features(Queries.of(queries))
+        return self.log_linear()(X)
+
+    def log_linear(self) -> LogLinear:
+        return LogLinear(self.weights_, self.bias_, self.longest_)

@@ -5,6 +5,7 @@ from warnings import catch_warnings
 
 import numpy as np
 
+from gar._utils.rows import min_in_row, sum_in_row
 from gar.data import Queries
 from gar.estimators.regression import standardised
 
@@ -56,10 +57,20 @@ class NoveltyEstimator:
     def predict(self, queries: Queries) -> np.ndarray:
         """A score for each query. The higher, the less like the log."""
         assert queries.features is not None
-        distance, rest = self._terms(queries.features)
-        return distance * self.scale_ + (rest + self.bias_)
+        return self.score(queries.features.dot(self.weights_) + self.intercepts(self.bias_))
+
+    def intercepts(self, bias: np.ndarray | float) -> np.ndarray:
+        """What is added to the product of the features and `weights_`."""
+        return np.r_[np.zeros(self.weights_.shape[1] - len(self.offsets_) - 1), self.offsets_, bias]
+
+    def score(self, Y: np.ndarray) -> np.ndarray:
+        """From that sum."""
+        return self._distance(Y) * self.scale_ + Y[:, -1]
 
     def _terms(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        Y, cut = X.dot(self.weights_), -1 - len(self.offsets_)
-        Z = Y[:, :cut]
-        return np.log(np.minimum.reduce(Y[:, cut:-1] + self.offsets_, axis=1) + np.vecdot(Z, Z)), Y[:, -1]
+        Y = X.dot(self.weights_) + self.intercepts(0.0)
+        return self._distance(Y), Y[:, -1]
+
+    def _distance(self, Y: np.ndarray) -> np.ndarray:
+        Z = Y[:, : (cut := -1 - len(self.offsets_))]
+        return np.log(min_in_row(Y[:, cut:-1]) + sum_in_row(Z * Z))

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from copy import copy, deepcopy
 from dataclasses import dataclass, replace
-from math import isfinite, isnan
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gar._utils import GarError
+from gar._utils.rows import all_true, any_true
 from gar.data import Log, ModelPool, Queries
 from gar.estimators.accuracy import LogisticAccuracyEstimator, SharedAccuracyEstimator
 from gar.estimators.base import (
@@ -19,6 +20,7 @@ from gar.estimators.base import (
     LinearCarbonEstimator,
 )
 from gar.estimators.features import CHUNK, EmbeddingFeatures, Features
+from gar.estimators.fused import Fused
 from gar.estimators.judge import Judge
 from gar.estimators.latency import QuantileLatencyEstimator
 from gar.estimators.length import SharedLengthEstimator
@@ -125,32 +127,45 @@ class Predictor:
             queries = self.features.transform(queries)
         elif queries.features is not None and queries.features.dtype != np.float64:  # once, not in each
             queries = queries.replace(features=queries.features.astype(np.float64))
-        p = self.accuracy.predict(queries)
+        p, latency, tokens, novelty = self._outputs(queries)
         if p.shape != (queries.n, len(self.pool.names)):
             raise GarError(f"The accuracy estimates have shape {p.shape}. It should be (queries, models).")
-        latency = np.full(p.shape, np.nan) if self.latency is None else self.latency.predict(queries)
-        if self.latency is not None and (latency.shape != p.shape or isnan(np.vdot(latency, latency))):
+        if latency is None:
+            latency = np.full(p.shape, np.nan)
+        elif latency.shape != p.shape or any_true(np.isnan(latency)):
             raise GarError("The latency estimates hold NaN, or their shape is not (queries, models).")
         given = queries.estimated_tokens
         own: tuple[np.ndarray, ...] = ()
-        if self.length is not None:
-            tokens = self.length.predict(queries)
+        if tokens is not None:
             if given is not None:  # the caller knows better, and a longer answer takes longer
                 own = latency, self.carbon.energy_wh(self.pool, queries, tokens), tokens
                 latency = latency * np.fmax(given[:, None] / tokens, 1)
                 tokens = np.where(np.isnan(given)[:, None], tokens, given[:, None])
         elif given is not None:
-            tokens = given[:, None].repeat(p.shape[1], axis=1)
+            tokens = given.repeat(p.shape[1]).reshape(p.shape)
         else:
             raise GarError("The query has no estimated_tokens. Give it, or let gar.fit learn to predict it.")
         energy = self.carbon.energy_wh(self.pool, queries, tokens)
-        if not isfinite(np.vdot(p, energy)):
+        if not all_true(np.isfinite(p + energy)):
             raise GarError(
                 "An estimate of accuracy or energy is NaN or infinite. Check that every query has "
                 "estimated_tokens, and features like those that the estimators were fitted on."
             )
-        novelty = None if self.novelty is None else self.novelty.predict(queries)
         return Prediction(p, latency, energy, tokens, novelty, *own)
+
+    def _outputs(self, queries: Queries) -> tuple[Any, ...]:
+        """Accuracy, latency, length and novelty, with None for each that has no estimator."""
+        if (fused := self._fused) is not None and (X := queries.features) is not None:
+            if fused.is_stale():
+                vars(self).pop("_fused", None)
+            elif X.shape[1] == fused.width:
+                return fused.predict(X, queries)
+        steps = self.accuracy, self.latency, self.length, self.novelty
+        return tuple(None if one is None else one.predict(queries) for one in steps)
+
+    @cached_property
+    def _fused(self) -> Fused | None:
+        return Fused.of(self.accuracy, self.latency, self.length, self.novelty)
 
     def _features(self, queries: Queries) -> Features | None:
         """Unfitted features, or None for queries that come with their own."""

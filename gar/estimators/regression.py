@@ -13,12 +13,16 @@ import numpy as np
 PENALTIES = np.geomspace(0.01, 1e5, 15)
 SMOOTHING = 0.1  # the width over which the quantile loss's corner is rounded, as a share of the spread
 _ROWS = 2048  # at a time, so that no second copy of the features is held
-_ONE, _MOST_EXPONENT = np.array(1.0), np.array(700.0)  # as arrays, which NumPy need not convert
+_ONE, MOST_EXPONENT = np.array(1.0), np.array(700.0)  # as arrays, which NumPy need not convert
 
 
 def expit(logits: np.ndarray) -> np.ndarray:
     """As SciPy's, whose import would add a quarter to the time that `gar route` takes to start."""
-    return np.reciprocal(_ONE + np.exp(np.minimum(-logits, _MOST_EXPONENT)))
+    return chance(np.exp(np.minimum(-logits, MOST_EXPONENT)))
+
+
+def chance(odds_against: np.ndarray) -> np.ndarray:
+    return np.reciprocal(_ONE + odds_against)
 
 
 def standardised(X: np.ndarray, weighted: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -10,15 +10,17 @@ import numpy as np
 from pydantic import Field
 
 from gar._utils import GarError, figures, suggest
+from gar._utils.rows import BARRED, any_in_row, any_true, greatest, none_in_row, operand
 from gar.estimators import LogisticAccuracyEstimator
 from gar.policies.backtest import Backtest
 from gar.policies.bill import BillGuard
 from gar.policies.caps import LooseCaps, RegionCaps
 from gar.policies.ceiling import BELOW_FLOOR
 from gar.policies.certificate import Certificate
-from gar.policies.choices import Choices, Estimates
+from gar.policies.choices import Choices
 from gar.policies.controllers import Controller, Pacer
-from gar.policies.dispatch import Dispatcher, Offer, any_in_row, greatest
+from gar.policies.dispatch import Dispatcher, Offer
+from gar.policies.estimates import Estimates
 from gar.policies.floors import search_floor
 from gar.policies.options import (
     DEFAULT_KEEP,
@@ -93,10 +95,10 @@ class Policy:
         if self.latency_ms is not None:
             yield "too slow", self.in_time(e)
         if (floor := self.floor(e)) is not None:
-            yield BELOW_FLOOR, e.p >= floor
+            yield BELOW_FLOOR, e.p >= operand(floor)
 
     def in_time(self, e: Estimates) -> np.ndarray:
-        return (1 + self.gamma_l) * e.latency_ms <= self.latency_ms
+        return operand(1 + self.gamma_l) * e.latency_ms <= operand(self.latency_ms)
 
     def floor(self, e: Estimates) -> np.ndarray | float | None:
         return self.tau
@@ -108,10 +110,12 @@ class Policy:
         return np.zeros(e.p.shape)
 
     def cost(self, e: Estimates) -> np.ndarray:
-        return e.carbon_g / e.unit_g
+        return e.carbon_g / operand(e.unit_g)
 
     def fallback(self, e: Estimates) -> np.ndarray:
         """Who may serve a request that has no feasible choice."""
+        if e.allowed is None:
+            return e.choices.is_largest.repeat(len(e.p), 0)
         return greatest(np.broadcast_to(e.choices.params_b, e.p.shape), e.allowed)
 
     def pacer(self) -> Pacer | None:
@@ -173,29 +177,32 @@ class Policy:
 
     def plain_offer(self, e: Estimates) -> Offer:
         """The offer with no safeguards."""
-        offer = self._offer(e)
+        gain, feasible = self.gain(e), self.feasible(e)
+        if feasible is None and type(self).shortlist is Policy.shortlist:
+            violated = np.zeros(len(e.p), bool)
+        else:
+            feasible = np.ones(e.p.shape, dtype=bool) if feasible is None else feasible
+            gain, violated = self._narrowed(e, gain, feasible)
         if self.dollar_price:
-            return offer._replace(gain=offer.gain - self.dollar_price * e.cost_usd)
-        return offer
+            gain = gain - self.dollar_price * e.cost_usd
+        return Offer(gain, self.cost(e), feasible, violated)
 
-    def _offer(self, e: Estimates) -> Offer:
-        feasible = self.feasible(e)
-        if feasible is None:
-            if type(self).shortlist is Policy.shortlist:
-                return Offer(self.gain(e), self.cost(e), None, np.zeros(len(e), dtype=bool))
-            feasible = np.ones(e.p.shape, dtype=bool)
+    def _narrowed(
+        self, e: Estimates, gain: np.ndarray, feasible: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The gain of the shortlist, or of the fallback for a request that has none; and which have none."""
         eligible = self.shortlist(e, feasible)
         if eligible is not feasible:  # no subclass may take a request where it is not allowed
             eligible = eligible & feasible
-        violated = ~any_in_row(eligible)
-        gain = np.where(eligible, self.gain(e), -np.inf)
-        if np.count_nonzero(violated):
+        gain, violated = np.where(eligible, gain, BARRED), none_in_row(eligible)
+        if any_true(violated):
             fallback = self.fallback(e)
             if e.allowed is not None:
                 fallback = np.where(any_in_row(fallback & e.allowed)[:, None], fallback, True) & e.allowed
-            eligible = np.where(any_in_row(feasible)[:, None], feasible, fallback)
-            gain = np.where(violated[:, None] & eligible, 0.0, gain)
-        return Offer(gain, self.cost(e), feasible, violated)
+            if eligible is not feasible:
+                fallback = np.where(any_in_row(feasible)[:, None], feasible, fallback)
+            gain[violated[:, None] & fallback] = 0.0
+        return gain, violated
 
     @property
     def missing(self) -> list[str]:

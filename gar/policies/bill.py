@@ -9,9 +9,9 @@ import numpy as np
 
 from gar._utils import figures
 from gar.data.billing import no_price
-from gar.policies.choices import Estimates
 from gar.policies.controllers import Controller
 from gar.policies.dispatch import NOISE, RUN, best, least_price, values_at_rest
+from gar.policies.estimates import Estimates
 
 LEAST, MOST = 1e-4, 1e6  # the price of dollars, in gain for the bill of a mean request
 
@@ -120,8 +120,8 @@ def with_dollar_price(policy: Any, e: Estimates) -> Any:
     rows, usd = np.arange(len(e)), e.cost_usd
     cells, mean_usd = e.choices.best_of_each_model(values) + len(e.choices) * rows[:, None], usd.mean()
     arrays = values, usd, overruns(e, policy), e.p, e.latency_ms, e.carbon_g
-    values, usd, over, *ties = (np.asfortranarray(array.take(cells)) for array in arrays)
-    few = Estimates(e.choices, *ties)
+    values, usd, over, p, latency_ms, carbon_g = (np.asfortranarray(array.take(cells)) for array in arrays)
+    few = Estimates(e.choices, p, latency_ms, carbon_g)  # to break ties by
 
     def spent(price: float) -> np.ndarray:
         return over[rows, best(values - price * usd, few)]

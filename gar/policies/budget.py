@@ -9,12 +9,13 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field
 
+from gar._utils.rows import operand
 from gar.policies.backtest import Backtest
 from gar.policies.base import TUNED_FOR
 from gar.policies.caps import with_shadow_prices
-from gar.policies.choices import Estimates
 from gar.policies.controllers import MAX_PRICE, MIN_PRICE, GuardedPacer, Pacer, YearlyPacer
 from gar.policies.dispatch import at_rest, least_price
+from gar.policies.estimates import Estimates
 from gar.policies.options import LEARNT, WINDOW, BudgetGrams
 from gar.policies.paper import budgets, with_budget
 from gar.policies.price import Price
@@ -47,7 +48,7 @@ class Budget(Price, name="budget", label="GAR-Budget"):
     headroom: Annotated[float, LEARNT] = 0.15
 
     def cost(self, e: Estimates) -> np.ndarray:
-        return e.carbon_g / self.budget_g
+        return e.carbon_g / operand(self.budget_g)
 
     def pacer(self) -> Pacer:
         assert self.budget_g is not None

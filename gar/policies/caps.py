@@ -8,9 +8,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gar.policies.bill import with_dollar_price
-from gar.policies.choices import Choices, Estimates
+from gar.policies.choices import Choices
 from gar.policies.controllers import Controller
 from gar.policies.dispatch import NOISE, Rule
+from gar.policies.estimates import Estimates
 
 R = TypeVar("R", bound=Rule)
 

@@ -6,7 +6,8 @@ from copy import copy
 from math import exp, inf
 from typing import Any, ClassVar
 
-from gar.policies.choices import Choices, Estimates
+from gar.policies.choices import Choices
+from gar.policies.estimates import Estimates
 
 # Lambda is bounded, so that it comes back soon after an impossible spell. GAR-PD's moves by sums, and
 # GAR-Budget's by factors, so the second can come back from further.

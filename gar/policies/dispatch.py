@@ -11,10 +11,13 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from gar._utils import GarError
+from gar._utils.rows import any_in_row as any_in_row
+from gar._utils.rows import greatest
 from gar.policies.ceiling import Ceiling
-from gar.policies.choices import Choices, Estimates
+from gar.policies.choices import Choices
 from gar.policies.contenders import Contenders, contenders
 from gar.policies.controllers import Controller, Pacer
+from gar.policies.estimates import Estimates
 
 CHUNK = 4096
 RUN = 10_000  # a promise is for a run of this many requests, and not just for endless traffic
@@ -125,7 +128,7 @@ class Dispatcher:
         return picks if e.unserved is None else picks._replace(violated=picks.violated | e.unserved)
 
     def _decide(self, e: Estimates, realised_g: np.ndarray | None) -> Picks:
-        if len(e) > CHUNK:
+        if len(e.p) > CHUNK:
             if self.screen is not None:  # so that each part marks the whole
                 e.doubt = np.zeros(len(e), dtype=int) if e.doubt is None else e.doubt
                 e.traded = np.full(len(e), -1)
@@ -282,7 +285,7 @@ def at_rest(offer: Offer, policy: Any, e: Estimates) -> np.ndarray:
 
 def values_at_rest(offer: Offer, policy: Any, choices: Choices) -> np.ndarray:
     cost = offer.cost + shadow_prices_of(policy, choices) if choices.capped else offer.cost
-    return offer.gain - policy.price * cost
+    return offer.gain - (cost if policy.price == 1 else policy.price * cost)
 
 
 def shadow_prices_of(policy: Any, choices: Choices) -> np.ndarray | float:
@@ -300,8 +303,8 @@ def least_price(enough: Callable[[float], bool], low: float, high: float, steps:
 
 def best(values: np.ndarray, e: Estimates) -> np.ndarray:
     """The column of each row's greatest value. Ties go to lower latency, higher accuracy, less carbon."""
-    if len(values) == 1 and (pick := _clearly_best(values.tolist()[0])) is not None:
-        return np.array([pick])
+    if len(values) == 1 and _clearly_best(values.tolist()[0]) is not None:
+        return values.argmax(1)
     tied = greatest(values, within=NOISE)
     if np.count_nonzero(tied) != len(values):
         refuse_nan(values)
@@ -322,26 +325,6 @@ def refuse_nan(values: np.ndarray) -> None:
             "The policy gives a choice a gain or cost of NaN. If it reads latency, that is not known for "
             "every model: add latency_ms to the log or ms_per_token to the pool."
         )
-
-
-def greatest(values: np.ndarray, among: np.ndarray | None = None, within: float = 0.0) -> np.ndarray:
-    """A mask of the greatest values in each row, counting only those `among` a mask.
-
-    >>> greatest(np.array([[3, 1, 2, 2]]), among=np.array([[False, True, True, True]]))
-    array([[False, False,  True,  True]])
-    """
-    if among is None:
-        return values >= _max_in_row(values) - within
-    return among & (values >= _max_in_row(np.where(among, values, -np.inf)) - within)
-
-
-# NumPy reduces short rows slowly. These two take a quarter of the time of any(axis=1) and max(axis=1).
-def any_in_row(mask: np.ndarray) -> np.ndarray:
-    return mask.dot(np.ones(mask.shape[1], dtype=bool))
-
-
-def _max_in_row(values: np.ndarray) -> np.ndarray:
-    return np.maximum.reduce(np.asfortranarray(values), axis=1, keepdims=True)
 
 
 def _shape(state: dict[str, Any]) -> dict[str, dict[str, int]]:

@@ -7,11 +7,11 @@ import numpy as np
 from pydantic import Field
 
 from gar._utils import in_any_case
+from gar._utils.rows import greatest, operand
 from gar.policies.backtest import Backtest, macro_accuracy
 from gar.policies.base import Policy
-from gar.policies.choices import Estimates
 from gar.policies.controllers import Pacer, WindowPacer
-from gar.policies.dispatch import greatest
+from gar.policies.estimates import Estimates
 from gar.policies.floors import search_floors
 from gar.policies.options import LEARNT, WINDOW, BudgetGrams, Option, grams, share
 
@@ -149,7 +149,7 @@ class PrimalDual(Policy, name="primal-dual", label="GAR-PD"):
         return e.p
 
     def cost(self, e: Estimates) -> np.ndarray:
-        return e.carbon_g * ((1 + self.gamma_c) / self.budget_g)  # type: ignore[operator]
+        return e.carbon_g * operand((1 + self.gamma_c) / self.budget_g)  # type: ignore[operator]
 
     def pacer(self) -> Pacer:
         assert self.budget_g is not None

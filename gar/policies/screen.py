@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from gar.policies.choices import Estimates
 from gar.policies.dispatch import Offer, at_rest
+from gar.policies.estimates import Estimates
 from gar.policies.safeguards import FLAGGED, UNUSUAL, Doubt, Safeguards
 
 MEMORY = 20  # about how many requests the watch for drift looks back on
@@ -73,7 +73,7 @@ class Screen:
         if self.safeguards.owed is None or (best := e.choices.first_of.get(self.safeguards.best)) is None:
             return False
         (share, offset), credit, late, p = self.safeguards.owed, self.credit, [], e.final_p
-        if len(e) == 1:
+        if len(p) == 1:
             rows: Any = [(p.item(choice.item()), e.p.item(best))]
         else:
             rows = zip(p[np.arange(len(e)), choice].tolist(), e.p[:, best].tolist(), strict=True)

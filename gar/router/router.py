@@ -4,16 +4,14 @@ import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
-from math import isnan
 from threading import RLock
 from typing import TYPE_CHECKING, Any, Self
 from warnings import warn
 
 import numpy as np
 
-from gar._utils import GarError, StrPath, read_bytes, suggest, write_atomically
-from gar.data import Messages, ModelMetadata, ModelPool, Queries, QueriesLike, Query, is_chat
+from gar._utils import GarError, StrPath, read_bytes, write_atomically
+from gar.data import Messages, ModelMetadata, ModelPool, Queries, QueriesLike, Query
 from gar.estimators import (
     AccuracyEstimator,
     CarbonEstimator,
@@ -25,16 +23,17 @@ from gar.estimators import (
 from gar.estimators.features import Embed
 from gar.grid import FixedGrid, Grid
 from gar.policies import Choices, Estimates, Policy
-from gar.policies.base import UNSERVED
-from gar.policies.ceiling import PRESSED, Outlook
-from gar.policies.certificate import GRID_TOLERANCE, Certificate
-from gar.policies.choices import Kept
-from gar.policies.dispatch import Dispatcher
+from gar.policies.ceiling import Outlook
+from gar.policies.certificate import Certificate
+from gar.policies.dispatch import Dispatcher, Picks
 from gar.router import archive, storage
-from gar.router.decision import NO_CERTIFICATE, Decision, Explanation, check_tokens, if_known, new_id
+from gar.router.cover import Cover
+from gar.router.decision import Decision, Explanation, check_tokens, if_known
+from gar.router.receipts import Receipts, further_call
+from gar.router.revising import outdates_shadow_prices, revised
 from gar.router.run import Reply, Run
 from gar.router.sessions import Conversations, Pins
-from gar.router.settings import OPTIONS, GarSettings
+from gar.router.settings import GarSettings
 from gar.router.table import table_of
 
 if TYPE_CHECKING:
@@ -104,7 +103,7 @@ class GARRouter:
             self.cascade = Dispatcher(policy, choices, predictor.judge).sharing(self.dispatcher)
         if self.dispatcher.screen is None and predictor.novelty is not None:  # nothing would read it
             self.predictor = replace(predictor, novelty=None)
-        self._holds: bool | None = None
+        self.cover = Cover(policy, choices, guarded=self.dispatcher.screen is not None)
         self._gaps: dict[str, str | None] = {}  # what was last said of each region's forecast
         self.sessions = Pins()  # the model of each conversation; not saved with the router
         self.lock = RLock()  # around the dispatcher, and any ledger that must stay in step with it
@@ -112,36 +111,13 @@ class GARRouter:
     @property
     def certificate(self) -> Certificate | None:
         """GAR-Price's accuracy promise, as it stands under today's settings and grid."""
-        return self.policy.certificate and self.policy.certificate.under(self.policy.conditions(self.choices))
+        return self.cover.certificate
 
     @property
     def outlook(self) -> Outlook | None:
         """How the present period stands against the ceiling; None if there is no ceiling."""
         with self.lock:
             return None if (ceiling := self.dispatcher.ceiling) is None else ceiling.outlook()
-
-    def uncovered(self, e: Estimates, choice: np.ndarray) -> list[str | None]:
-        """For each request that was just picked for, why the certificate does not cover it; or else None."""
-        reasons = self._uncovered(e, choice)
-        for row in () if e.pressed is None else e.pressed.nonzero()[0]:
-            reasons[row] = UNSERVED if reasons[row] == UNSERVED else PRESSED
-        return reasons
-
-    def _uncovered(self, e: Estimates, choice: np.ndarray) -> list[str | None]:
-        if self.policy.certificate is None:
-            return _for_all(NO_CERTIFICATE, e)
-        # Safeguards make a certificate independent of the grid, which is all that can change in a router.
-        if self._holds is None or self.dispatcher.screen is None:
-            self._holds = (self.certificate or self.policy.certificate).holds
-        if not self._holds:
-            return _for_all("the certificate does not hold", e)
-        reasons = self.policy.uncovered(e)
-        if e.max_tokens is not None:
-            for row in np.flatnonzero(e.max_tokens < e.tokens[np.arange(len(e)), e.choices.model[choice]]):
-                reasons[row] = reasons[row] or "max_tokens is less than the answer is expected to need"
-        for row in () if e.kept is None else np.flatnonzero(e.kept == Kept.AT_A_LOSS):
-            reasons[row] = reasons[row] or "its conversation is on a less accurate model than it would get"
-        return reasons
 
     def estimate(self, queries: QueriesLike) -> Estimates:
         """Accuracy, p95 latency and carbon, for all the queries and choices at once."""
@@ -154,7 +130,9 @@ class GARRouter:
         A budget counts the request at its estimate. To correct that later, use `decide` and `feedback`.
         `decide` also gives the `start` of a query with a deadline.
         """
-        choice, violated, _ = self._pick(queries := _one(query, known), e := self.estimate(queries))
+        queries = Queries.one(query, known)
+        e = self.choices.estimates(self.predictor.predict(queries), queries)
+        choice, violated, _ = self._pick(queries, e)
         model = self.choices.items[choice.item()]
         if e.caps is not None and (cap := e.to_send(0, e.cap_on(choice).item())):
             model = replace(model, params=model.params_under(cap))
@@ -171,7 +149,7 @@ class GARRouter:
         A cascade may call up to three times, and any other policy calls once. A query with a deadline waits
         here for its start. Every call is counted at its real size, so no `feedback` is needed.
         """
-        queries = _one(query, known)
+        queries = Queries.one(query, known)
         run = Run(self, self.decide_many(queries, cascade=True)[0], queries[0].prompt, queries[0].session_id)
         asked = queries[0].max_tokens
         while (decision := run.next) is not None:
@@ -199,7 +177,7 @@ class GARRouter:
             )
             return self.route_many(named[order]).iloc[order.argsort()].reset_index(drop=True)
         choice, violated, _ = self._pick(queries, e := self.estimate(queries))
-        return table_of(queries, e, choice, violated, self.uncovered(e, choice))
+        return table_of(queries, e, choice, violated, self.cover.uncovered(e, choice))
 
     def in_turn(self, queries: Queries) -> np.ndarray | None:
         """The order in which to route these, if it is not their own: a ceiling lives through time."""
@@ -217,7 +195,7 @@ class GARRouter:
         **known: Any,
     ) -> Decision:
         """As `route`, with all that `explain` and `feedback` need. The options are those of `decide_many`."""
-        return self.decide_many(_one(query, known), charge, available, cascade=cascade)[0]
+        return self.decide_many(Queries.one(query, known), charge, available, cascade=cascade)[0]
 
     def decide_many(
         self,
@@ -235,68 +213,27 @@ class GARRouter:
         first call of a `Run`, which you must drive to its end. Without, or in a conversation that has begun,
         each is the best single call. `bound` gives each query the choice that it must take, or None.
         """
-        queries, choices = Queries.of(queries), self.choices
+        queries = Queries.of(queries)
         prediction = self.predictor.predict(queries)
-        e = choices.estimates(prediction, queries, available)
-        # A row for each query, or one for all.
-        grams_per_wh = choices.grams_per_wh(queries.timestamp) if e.start is None else e.grams_per_wh
-        usd = self.pool.cost_usd(e.input_tokens, e.tokens)
-        baseline_g, baseline_usd = choices.today_g(prediction, queries), choices.today_usd(usd)
+        e = self.choices.estimates(prediction, queries, available)
+        receipts = Receipts(queries, prediction, e)
         with self.lock:
-            first = self.dispatcher.ticket
+            first = self.dispatcher.ticket if charge else None
             bound = bound if bound and any(choice is not None for choice in bound) else None
             cascade = cascade and not bound and not self.in_conversation(queries.session_id)
-            picks, violated, price = self._pick(queries, e, charge, cascade, bound)
-            carbon_g = e.emitted_g
-            billed = choices.spread(usd) if e.spent is None else e.billed_usd
-            caps = None if e.caps is None else e.cap_on(picks).tolist()
-            prices = price.tolist() if isinstance(price, np.ndarray) else [price] * len(e)
-            uncovered = self.uncovered(e, picks)
-            decisions = [
-                Decision(
-                    new_id(),
-                    first + i if charge else -1,
-                    choice,
-                    carbon_g.item(i, choice),
-                    grams_per_wh.item(i % len(grams_per_wh), choice),
-                    e.input_tokens.item(i),
-                    baseline_g.item(i),
-                    violated.item(i),
-                    uncovered[i] is None,
-                    choices.items[choice],
-                    prices[i],
-                    uncovered[i],
-                    if_known(billed.item(i, choice)),
-                    if_known(baseline_usd.item(i)),
-                    None if e.start is None else _start(queries, e, i, choice),
-                    caps and e.to_send(i, caps[i]),
-                    cascade and self.cascade is not self.dispatcher,
-                    e if len(e) == 1 else e[i : i + 1],
-                )
-                for i, choice in enumerate(picks.tolist())
-            ]
+            picks = self._pick(queries, e, charge, cascade, bound)
+            may_follow = cascade and self.cascade is not self.dispatcher
+            decisions = receipts.of(picks, self.cover.uncovered(e, picks.choice), first, may_follow)
             if record is not None:
                 record(decisions)
         return decisions
 
     def further(self, first: Decision, e: Estimates, choice: int, cap: float, violated: bool) -> Decision:
-        """A `Run`'s next call, which has been charged. The request's baseline was counted with the first."""
-        carbon_g, model = e.carbon_g.item(0, choice), self.choices.model.item(choice)
-        energy_wh = self.energy_wh(self.pool.names[model], e.tokens.item(0, model), first.input_tokens)
-        return first._replace(
-            id=new_id(),
-            ticket=self.dispatcher.ticket,
-            choice=choice,
-            model=(item := self.choices.items[choice]),
-            carbon_g=carbon_g,
-            grams_per_wh=carbon_g / energy_wh if energy_wh else 0.0,
-            baseline_g=0.0,
-            violated=violated,
-            cost_usd=item.cost_usd(first.input_tokens, e.tokens.item(0, model)),
-            baseline_usd=first.baseline_usd and 0.0,
-            max_tokens=e.to_send(0, cap),
-            estimates=None,
-        )
+        """A `Run`'s next call, which has been charged."""
+        tokens = e.tokens.item(0, self.choices.model.item(choice))
+        energy_wh = self.energy_wh(self.choices.items[choice].name, tokens, first.input_tokens)
+        call = further_call(first, e, choice, tokens, energy_wh)
+        return call._replace(ticket=self.dispatcher.ticket, violated=violated, max_tokens=e.to_send(0, cap))
 
     def in_conversation(self, sessions: Any) -> bool:
         """Whether any of these session ids already has a model."""
@@ -304,7 +241,7 @@ class GARRouter:
 
     def _pick(
         self, queries: Queries, e: Estimates, charge: bool = True, cascade: bool = False, bound: Any = None
-    ) -> Any:
+    ) -> Picks:
         if e.start is not None and charge and len(e):
             self._warn_of_gaps(e.now.max())
         with self.lock:
@@ -368,33 +305,13 @@ class GARRouter:
 
     def replace(self, grid: Grid | None = None, **options: Any) -> Self:
         """A fresh router with another grid or other settings. Its certificate is void if they bear on it."""
-        grid = grid and grid.for_regions(self.pool.region_names)
-        settings, own = self.settings.replace(**options), self.policy.options()
-        changed = {name: value for name, value in settings if value != getattr(self.settings, name, None)}
-        if tuned := sorted(changed.keys() & options.keys() & {"policy", *self.policy.tuned_for}):
-            raise GarError(f"A new {tuned[0]} has to be tuned on a log. Fit the router again: gar.fit.")
-        for name in changed.keys() & OPTIONS.keys() - own.keys():
-            if changed[name] != OPTIONS[name].default:
-                raise GarError(
-                    f"{self.policy.idle(name)} Fit the router again, with a policy that does: gar.fit."
-                )
-        policy = self.policy.replace(**{name: value for name, value in changed.items() if name in own})
-        if changed.keys() & {"regions", "region_caps"} or self._outdates_shadow_prices(grid):
+        grid = grid.for_regions(self.pool.region_names) if grid else self.grid
+        c, settings = self.choices, self.settings.replace(**options)
+        policy = revised(self.policy, self.settings, settings, asked=options.keys())
+        if grid is not self.grid and outdates_shadow_prices(policy, c, grid):
             policy = policy.replace(shadow_prices=None)
-        if "max_cost" in changed and policy.max_cost is None:
-            policy = policy.replace(dollar_price=0.0)
-        if "region_caps" in changed:
-            policy = policy.replace(loose_caps=False)
-        c = self.choices
-        choices = Choices(self.pool, grid or self.grid, c.reference_wh, served=c.served, **settings.siting)
+        choices = Choices(self.pool, grid, c.reference_wh, served=c.served, **settings.siting)
         return self.of(self.predictor, choices, policy, settings, self.notes)
-
-    def _outdates_shadow_prices(self, grid: Grid | None) -> bool:
-        """Prices on absolute carbon suit only a grid like their own. A live one has no settled mean yet."""
-        regions = self.choices.regions
-        if grid is None or self.policy.certificate or not (isinstance(grid, FixedGrid) or grid.span(regions)):
-            return False
-        return not np.allclose(grid.mean(regions), self.grid.mean(regions), rtol=GRID_TOLERANCE)
 
     def save(self, path: StrPath) -> None:
         """Write the router to one file, whole or not at all, which `gar.load` opens."""
@@ -425,26 +342,3 @@ def load(path: StrPath, features: Embed | None = None) -> GARRouter:
     needs that function again.
     """
     return GARRouter.from_bytes(read_bytes(path, archive.MAX_MB), str(path), features)
-
-
-def _for_all(reason: str, e: Estimates) -> list[str | None]:
-    return [reason] * len(e) if e.unserved is None else np.where(e.unserved, UNSERVED, reason).tolist()
-
-
-def _start(queries: Queries, e: Estimates, row: int, choice: int) -> datetime | None:
-    assert queries.deadline is not None and e.start is not None
-    return None if isnan(queries.deadline[row]) else datetime.fromtimestamp(e.start.item(row, choice), UTC)
-
-
-def _one(query: Any, known: dict[str, Any]) -> Queries:
-    if type(query) is str and not known:  # the usual call, which has nothing to check
-        return Queries(1, prompt=np.array([query], dtype=object))
-    if known and (unknown := known.keys() - vars(Query()).keys()):
-        raise GarError(f"A query has no {min(unknown)!r}. {suggest(min(unknown), vars(Query()))}")
-    if isinstance(query, str) or is_chat(query):
-        return Queries.of(Query(prompt=query, **known))
-    if not isinstance(query, Query):
-        raise GarError(
-            f"Give a prompt, a chat or gar.Query, not {type(query).__name__}. For many: route_many."
-        )
-    return Queries.of(replace(query, **known) if known else query)

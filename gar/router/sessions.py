@@ -12,8 +12,8 @@ import numpy as np
 from gar._utils import GarError
 from gar.grid.times import DAY_S
 from gar.policies import Controller, Estimates
-from gar.policies.choices import Kept
 from gar.policies.dispatch import NOISE, Dispatcher, Picks
+from gar.policies.estimates import Kept
 
 REMEMBERED = 100_000  # in memory; a ledger's database holds the rest
 KEPT_S = 30 * DAY_S  # since its last request

@@ -1,0 +1,62 @@
+"""Our estimators side by side, so that one matrix product serves them all."""
+
+from typing import Any
+
+import numpy as np
+
+from gar.data import Queries
+from gar.estimators.accuracy import LogisticAccuracyEstimator, SharedAccuracyEstimator
+from gar.estimators.base import LogLinear
+from gar.estimators.latency import QuantileLatencyEstimator
+from gar.estimators.length import SharedLengthEstimator
+from gar.estimators.regression import chance
+
+_OURS = LogisticAccuracyEstimator, SharedAccuracyEstimator, QuantileLatencyEstimator, SharedLengthEstimator
+
+
+class Fused:
+    """Gives what the four would each predict. Any but `accuracy` may be None."""
+
+    @classmethod
+    def of(cls, accuracy: Any, latency: Any, length: Any, novelty: Any) -> "Fused | None":
+        """None unless all are ours, with no subclass or classifier, and fitted on as many features."""
+        steps = [one for one in (accuracy, latency, length) if one is not None]
+        if not all(type(one) in _OURS and hasattr(one, "weights_") and one.log_linear() for one in steps):
+            return None
+        widths = {len(one.weights_) for one in (*steps, novelty) if one is not None}
+        return cls(accuracy, latency, length, novelty) if len(widths) == 1 else None
+
+    def __init__(self, accuracy: Any, latency: Any, length: Any, novelty: Any) -> None:
+        self._latency, self._length, self._novelty = latency, length, novelty
+        self._fitted = [(one, one.weights_) for one in (accuracy, latency, length) if one is not None]
+        self._accuracy = accuracy
+        self._temperature = accuracy.temperature_.tobytes() if hasattr(accuracy, "temperature_") else None
+        parts = [one.log_linear() for one, _ in self._fitted]
+        self._joined = LogLinear._make(np.atleast_2d(np.hstack(term)) for term in zip(*parts, strict=True))
+        self._weights, self._bias, _ = self._joined
+        if novelty is not None:
+            self._weights = np.hstack([self._weights, novelty.weights_])
+            self._bias = np.hstack([self._bias, novelty.intercepts(novelty.bias_)[None]])
+        self.width, models = accuracy.weights_.shape
+        self._columns = [np.s_[:, a:b] for a, b in ((0, models), (models, 2 * models), (-models, None))]
+        self._ours, self._rest = np.s_[:, : models * len(parts)], np.s_[:, models * len(parts) :]
+
+    def is_stale(self) -> bool:
+        """Whether an estimator has been fitted or calibrated again since."""
+        for one, weights in self._fitted:
+            if one.weights_ is not weights:
+                return True
+        return self._temperature is not None and self._accuracy.temperature_.tobytes() != self._temperature
+
+    def predict(self, X: np.ndarray, queries: Queries) -> tuple[np.ndarray, Any, Any, Any]:
+        """Accuracy, latency, length and novelty."""
+        linear, (first, second, last) = X.dot(self._weights) + self._bias, self._columns
+        latency = length = novelty = None
+        if self._novelty is not None:
+            linear, novelty = linear[self._ours], self._novelty.score(linear[self._rest])
+        values = self._joined.finish(linear)
+        if self._latency is not None:
+            latency = self._latency.adjusted(values[second], queries)
+        if self._length is not None:
+            length = values[last]
+        return chance(values[first]), latency, length, novelty
