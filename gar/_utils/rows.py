@@ -16,8 +16,8 @@ def greatest(values: np.ndarray, among: np.ndarray | None = None, within: float 
     array([[False, False,  True,  True]])
     """
     if among is None:
-        return values >= _max_in_row(values) - within
-    return among & (values >= _max_in_row(np.where(among, values, -np.inf)) - within)
+        return values >= max_in_row(values)[:, None] - within
+    return among & (values >= max_in_row(np.where(among, values, -np.inf))[:, None] - within)
 
 
 def any_in_row(mask: np.ndarray) -> np.ndarray:
@@ -32,13 +32,19 @@ def sum_in_row(values: np.ndarray) -> np.ndarray:
     return values.dot(_ones(values.shape[1], float))
 
 
+def max_in_row(values: np.ndarray) -> np.ndarray:
+    if len(values) == 1:
+        return values.take(values.argmax(1))
+    return np.maximum.reduce(np.asfortranarray(values), 1)
+
+
 def min_in_row(values: np.ndarray) -> np.ndarray:
     return values.take(values.argmin(1)) if len(values) == 1 else np.minimum.reduce(values, 1)
 
 
-def operand(value: Any) -> np.ndarray:
+def operand(value: Any) -> Any:
     """A setting as an array. NumPy would convert a number at each use, which takes as long as a short row."""
-    return value if type(value) is np.ndarray else _array(value)
+    return _array(value) if type(value) is float else value
 
 
 def any_true(mask: np.ndarray) -> bool:
@@ -52,7 +58,3 @@ def all_true(mask: np.ndarray) -> bool:
 @cache
 def _ones(n: int, dtype: type) -> np.ndarray:
     return np.ones(n, dtype)
-
-
-def _max_in_row(values: np.ndarray) -> np.ndarray:
-    return np.maximum.reduce(np.asfortranarray(values), axis=1, keepdims=True)

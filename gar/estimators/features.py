@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from gar._utils import GarError, in_any_case
+from gar._utils.rows import max_in_row, sum_in_row
 from gar.data import Queries, QueriesLike
 
 CHUNK = 1024  # rows whose arrays fit in a processor's cache
@@ -82,8 +83,8 @@ class Features(ABC):
         if not self.tags_:
             return queries.replace(features=described, weighted=True, tag_columns=0)
         logits = described.dot(self.tag_weights_) + self.tag_bias_
-        tags = np.exp(logits - np.maximum.reduce(logits, axis=1, keepdims=True))
-        tags /= np.add.reduce(tags, axis=1, keepdims=True)
+        tags = np.exp(logits - max_in_row(logits)[:, None])
+        tags /= sum_in_row(tags)[:, None]
         if queries.dataset is not None:
             column = in_any_case({tag: i for i, tag in enumerate(self.tags_)})
             given = np.array([column(tag, -1) if tag else -1 for tag in queries.dataset])

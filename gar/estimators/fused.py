@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from gar._utils.rows import any_true
 from gar.data import Queries
 from gar.estimators.accuracy import LogisticAccuracyEstimator, SharedAccuracyEstimator
 from gar.estimators.base import LogLinear
@@ -12,6 +13,8 @@ from gar.estimators.length import SharedLengthEstimator
 from gar.estimators.regression import chance
 
 _OURS = LogisticAccuracyEstimator, SharedAccuracyEstimator, QuantileLatencyEstimator, SharedLengthEstimator
+
+Outputs = tuple[np.ndarray, Any, Any, Any]  # accuracy; and latency, length and novelty, or None for each
 
 
 class Fused:
@@ -37,7 +40,7 @@ class Fused:
         if novelty is not None:
             self._weights = np.hstack([self._weights, novelty.weights_])
             self._bias = np.hstack([self._bias, novelty.intercepts(novelty.bias_)[None]])
-        self.width, models = accuracy.weights_.shape
+        models = len(accuracy.bias_)
         self._columns = [np.s_[:, a:b] for a, b in ((0, models), (models, 2 * models), (-models, None))]
         self._ours, self._rest = np.s_[:, : models * len(parts)], np.s_[:, models * len(parts) :]
 
@@ -48,15 +51,17 @@ class Fused:
                 return True
         return self._temperature is not None and self._accuracy.temperature_.tobytes() != self._temperature
 
-    def predict(self, X: np.ndarray, queries: Queries) -> tuple[np.ndarray, Any, Any, Any]:
-        """Accuracy, latency, length and novelty."""
+    def predict(self, queries: Queries) -> Outputs | None:
+        """None for features of another shape, or a NaN. The estimators themselves then say what is wrong."""
+        if (X := queries.features) is None or X.shape[1] != len(self._weights):
+            return None
         linear, (first, second, last) = X.dot(self._weights) + self._bias, self._columns
-        latency = length = novelty = None
+        latency = novelty = None
         if self._novelty is not None:
             linear, novelty = linear[self._ours], self._novelty.score(linear[self._rest])
         values = self._joined.finish(linear)
         if self._latency is not None:
-            latency = self._latency.adjusted(values[second], queries)
-        if self._length is not None:
-            length = values[last]
-        return chance(values[first]), latency, length, novelty
+            latency = self._latency.adjusted(values[second], queries)  # in place
+        if any_true(np.isnan(values)):
+            return None
+        return chance(values[first]), latency, None if self._length is None else values[last], novelty

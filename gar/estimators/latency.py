@@ -63,7 +63,7 @@ class QuantileLatencyEstimator(LatencyEstimator):
         return LogLinear(self.weights_, self.bias_, np.full(len(self.bias_), np.inf))
 
     def adjusted(self, ms: np.ndarray, queries: Queries) -> np.ndarray:
-        """The estimates of `log_linear`, with what `estimated_tokens` and any `regressor` add."""
+        """The estimates of `log_linear`, changed in place by `estimated_tokens` and any `regressor`."""
         if self.uses_tokens_:
             ms *= np.exp(_log_tokens(queries) * self.token_weights_)
         for model, regressor in self.regressors_.items():

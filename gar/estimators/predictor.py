@@ -20,12 +20,17 @@ from gar.estimators.base import (
     LinearCarbonEstimator,
 )
 from gar.estimators.features import CHUNK, EmbeddingFeatures, Features
-from gar.estimators.fused import Fused
+from gar.estimators.fused import Fused, Outputs
 from gar.estimators.judge import Judge
 from gar.estimators.latency import QuantileLatencyEstimator
 from gar.estimators.length import SharedLengthEstimator
 from gar.estimators.novelty import NoveltyEstimator
 from gar.estimators.text import OUTLINE, TextFeatures
+
+_NOT_FINITE = (
+    "An estimate of accuracy or energy is NaN or infinite. Check that every query has "
+    "estimated_tokens, and features like those that the estimators were fitted on."
+)
 
 
 class Prediction(NamedTuple):
@@ -127,13 +132,8 @@ class Predictor:
             queries = self.features.transform(queries)
         elif queries.features is not None and queries.features.dtype != np.float64:  # once, not in each
             queries = queries.replace(features=queries.features.astype(np.float64))
-        p, latency, tokens, novelty = self._outputs(queries)
-        if p.shape != (queries.n, len(self.pool.names)):
-            raise GarError(f"The accuracy estimates have shape {p.shape}. It should be (queries, models).")
-        if latency is None:
-            latency = np.full(p.shape, np.nan)
-        elif latency.shape != p.shape or any_true(np.isnan(latency)):
-            raise GarError("The latency estimates hold NaN, or their shape is not (queries, models).")
+        p, latency, tokens, novelty = self._together(queries) or self._apart(queries, len(self.pool.names))
+        latency = np.full(p.shape, np.nan) if latency is None else latency
         given = queries.estimated_tokens
         own: tuple[np.ndarray, ...] = ()
         if tokens is not None:
@@ -146,22 +146,28 @@ class Predictor:
         else:
             raise GarError("The query has no estimated_tokens. Give it, or let gar.fit learn to predict it.")
         energy = self.carbon.energy_wh(self.pool, queries, tokens)
-        if not all_true(np.isfinite(p + energy)):
-            raise GarError(
-                "An estimate of accuracy or energy is NaN or infinite. Check that every query has "
-                "estimated_tokens, and features like those that the estimators were fitted on."
-            )
+        if not all_true(np.isfinite(energy)):
+            raise GarError(_NOT_FINITE)
         return Prediction(p, latency, energy, tokens, novelty, *own)
 
-    def _outputs(self, queries: Queries) -> tuple[Any, ...]:
-        """Accuracy, latency, length and novelty, with None for each that has no estimator."""
-        if (fused := self._fused) is not None and (X := queries.features) is not None:
-            if fused.is_stale():
-                vars(self).pop("_fused", None)
-            elif X.shape[1] == fused.width:
-                return fused.predict(X, queries)
-        steps = self.accuracy, self.latency, self.length, self.novelty
-        return tuple(None if one is None else one.predict(queries) for one in steps)
+    def _together(self, queries: Queries) -> Outputs | None:
+        """From one matrix product. None if that cannot be had, or if something is amiss."""
+        if (fused := self._fused) is not None and fused.is_stale():
+            fused = vars(self)["_fused"] = Fused.of(self.accuracy, self.latency, self.length, self.novelty)
+        return None if fused is None else fused.predict(queries)
+
+    def _apart(self, queries: Queries, models: int) -> Outputs:
+        """From each estimator in turn, which may be the user's own."""
+        p = self.accuracy.predict(queries)
+        if p.shape != (queries.n, models):
+            raise GarError(f"The accuracy estimates have shape {p.shape}. It should be (queries, models).")
+        latency = None if self.latency is None else self.latency.predict(queries)
+        if latency is not None and (latency.shape != p.shape or any_true(np.isnan(latency))):
+            raise GarError("The latency estimates hold NaN, or their shape is not (queries, models).")
+        if not all_true(np.isfinite(p)):
+            raise GarError(_NOT_FINITE)
+        tokens = None if self.length is None else self.length.predict(queries)
+        return p, latency, tokens, None if self.novelty is None else self.novelty.predict(queries)
 
     @cached_property
     def _fused(self) -> Fused | None:

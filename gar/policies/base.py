@@ -201,7 +201,7 @@ class Policy:
                 fallback = np.where(any_in_row(fallback & e.allowed)[:, None], fallback, True) & e.allowed
             if eligible is not feasible:
                 fallback = np.where(any_in_row(feasible)[:, None], feasible, fallback)
-            gain[violated[:, None] & fallback] = 0.0
+            gain = np.where(violated[:, None] & fallback, 0.0, gain)
         return gain, violated
 
     @property

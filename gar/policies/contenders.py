@@ -21,7 +21,7 @@ def contenders(
     >>> choices, round(low, 9), round(high, 9)
     ([1], 0.1, 0.5)
     """
-    gain, cost = np.ascontiguousarray(gain.T), np.ascontiguousarray(cost.T)  # NumPy reduces short rows slowly
+    gain, cost = (np.ascontiguousarray(one.T, float) for one in (gain, cost))  # short rows reduce slowly
     values, requests = gain - price * cost, np.arange(gain.shape[1])
     clear, rise, fall = values.max(axis=0) > -np.inf, np.zeros(len(requests)), np.zeros(len(requests))
     winners = []

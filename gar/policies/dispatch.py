@@ -227,14 +227,15 @@ class Dispatcher:
     ) -> tuple[int, float]:
         """One request's pick, and its cost."""
         costs = offer.cost[row].tolist()
-        values = plain = [gain - price * cost for gain, cost in zip(offer.gain[row].tolist(), costs)]  # noqa: B905
+        plain = [gain - price * cost for gain, cost in zip(offer.gain[row].tolist(), costs)]  # noqa: B905
+        values = plain.copy()
         for one in self._steering:
             values = one.steer(values, costs, price)
         if (pick := _clearly_best(values)) is None:
             if max(values) == -inf:
                 values, broken = self._second_best(offer, e, row, price)
                 offer.violated[row] |= broken
-            if values is plain and price == ties.price:
+            if values == plain and price == ties.price:
                 pick = ties.broken.item(row)
             elif (pick := _clearly_best(values)) is None:
                 pick = best(np.array([values]), e[row : row + 1]).item()

@@ -3,7 +3,7 @@ import pytest
 from builders import make_pool
 from sklearn.tree import DecisionTreeClassifier
 
-from gar import LogisticAccuracyEstimator, QuantileLatencyEstimator
+from gar import GarError, LogisticAccuracyEstimator, QuantileLatencyEstimator
 from gar.data import Queries
 from gar.estimators import Predictor, SharedAccuracyEstimator, SharedLengthEstimator
 from gar.estimators.novelty import NoveltyEstimator
@@ -55,3 +55,22 @@ def test_an_estimator_that_is_calibrated_or_fitted_again_is_followed():
             np.testing.assert_allclose(found[:2], [accuracy.predict(new), latency.predict(new)], rtol=1e-9)
         seen.add(np.round(found[:2], 6).tobytes())
     assert len(seen) == 4
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"features": None}, "no features"),
+        ({"features": X[:1, :3]}, "wrong shape"),
+        ({"features": np.full((1, 4), np.nan)}, "NaN"),
+        ({"estimated_tokens": np.array([np.nan])}, "NaN"),
+        ({"estimated_tokens": None}, "estimated_tokens"),
+    ],
+)
+def test_bad_input_is_refused(columns, message):
+    steps = (
+        LogisticAccuracyEstimator(POOL).fit(TRAIN, LABELS),
+        QuantileLatencyEstimator(POOL).fit(TRAIN, SIZES),
+    )
+    with pytest.raises(GarError, match=message):
+        Predictor(*steps, None, None, pool=POOL).predict(TRAIN[:1].replace(**columns))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from builders import NAMES, make_pool, make_router, random_queries, router_for
 
-from gar.policies import Budget
+from gar.policies import Budget, Controller, Price
 from gar.policies.caps import RegionCaps
 from gar.policies.contenders import contenders
 from gar.policies.controllers import GuardedPacer
@@ -59,3 +59,20 @@ def test_a_batch_leaves_the_accounts_that_single_requests_do(name, caps):
     one, many = (router_for(name, pool, max_cost=0.7, region_caps=caps) for _ in range(2))
     assert [one.decide(query).choice for query in queries] == [d.choice for d in many.decide_many(queries)]
     assert one.dispatcher.state() == many.dispatcher.state()
+
+
+def test_a_controller_that_bars_in_place_is_obeyed_among_tied_choices():
+    class NotFirstRegion(Controller):
+        name = "not-first"
+
+        def steer(self, values, costs, price):
+            values[::3] = [-np.inf] * 3
+            return values
+
+    class Own(Price, listed=False):
+        def controllers(self, choices):
+            return [NotFirstRegion()]
+
+    router = make_router(make_pool().placed("FR", "DE", "PL"))  # at a price of 0, regions tie
+    picks = type(router.dispatcher)(Own(price=0.0), router.choices).decide(router.estimate(random_queries(9)))
+    assert (picks.choice % 3 == 1).all()
