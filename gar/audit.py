@@ -1,12 +1,14 @@
 """Does the certificate keep its promise? Fit on a sample, score on other queries, and repeat."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
 from scipy.stats import binomtest
 
+from gar.estimators.judge.answers import parsed
 from gar.policies import Policy
 from gar.policies.dispatch import NOISE
 from gar.router import GarSettings
@@ -26,6 +28,8 @@ def resample(
     Under `joblib.parallel_config`, the seeds go to its workers or Dask cluster.
     """
     asked = [GarSettings.of(one) for one in settings]
+    log = study.log.replace(queries=study.log.queries.replace(input_tokens=study.log.queries.prompt_tokens()))
+    study = replace(study, log=parsed(log) if any(one.kind.judges for one in asked) else log, _fitted={})
     jobs = (delayed(_once)(study, size, seed, asked) for seed in seeds)
     return pd.DataFrame(row for rows in Parallel()(jobs) for row in rows)
 
@@ -47,13 +51,17 @@ def _once(study: Study, size: int, seed: int, settings: list[GarSettings]) -> li
     steps = {} if any(s.latency_ms for s in settings) else {"latency": None}
     predictors = [predictor_for(s.kind, **steps) for s in settings]
     trials = {one: Trial.of(log, choices, one, test=study.log[unseen]) for one in set(predictors)}
+    tests = {}  # settings that differ only in their target share one
     for s, predictor in zip(settings, predictors, strict=True):
         trial = trials[predictor].serving(s.kind)
-        router, test = trial.router(s), trial.test.workload(s)
-        accuracies = test.reference(router.policy.keeps_today).mean(axis=0)
-        largest, today = test.largest(), test.today()
-        for tags, backtest in ((True, test), (False, test.untagged())):
-            run = backtest.replay(router.policy)
+        if (key := (id(trial), repr(s.siting))) not in tests:
+            train, test = trial.train.workload(s), trial.test.workload(s)
+            tests[key] = train, test, test.untagged(), test.largest(), test.today()
+        train, test, untagged, largest, today = tests[key]
+        policy = train.tune(s.build())
+        accuracies = test.reference(policy.keeps_today).mean(axis=0)
+        for tags, backtest in ((True, test), (False, untagged)):
+            run = backtest.replay(policy)
             rows.append(
                 {
                     "size": size,
@@ -61,8 +69,8 @@ def _once(study: Study, size: int, seed: int, settings: list[GarSettings]) -> li
                     "confidence": s.confidence,
                     "target": s.keep or s.accuracy,
                     "tags": tags,
-                    "missed": run.correct.mean() < router.policy.target(accuracies) - NOISE,
-                    "fell_back": router.certificate is not None and router.certificate.price is None,
+                    "missed": run.correct.mean() < policy.target(accuracies) - NOISE,
+                    "fell_back": policy.certificate is not None and policy.certificate.price is None,
                     "kept": run.correct.mean() / accuracies.max(),
                     "carbon": run.carbon_g.mean() / largest.carbon_g.mean(),
                     "saving": 1 - run.carbon_g.mean() / today.carbon_g.mean(),

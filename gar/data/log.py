@@ -44,6 +44,7 @@ class Log:
     # Where a cell is the mean of several runs, those two are of one run. These are that run's, or else NaN.
     own_correct: np.ndarray | None = None
     own_tokens: np.ndarray | None = None
+    parsed: np.ndarray | None = None  # each answer as a judge reads it, so that it is read only once
     served_by: np.ndarray | None = None  # (queries,): the model that served each in the traffic, or None
 
     @property
@@ -59,6 +60,8 @@ class Log:
     def replace(self, **changes: Any) -> Self:
         if "energy_wh" in changes:  # figures that a caller puts in are taken as measured
             changes.setdefault("modelled", None)
+        if changes.keys() & {"queries", "response", "confidence"}:
+            changes.setdefault("parsed", None)
         return replace(self, **changes)
 
     @property
@@ -150,7 +153,7 @@ class Log:
         return self.replace(models=pool.names, **self._cells(np.s_[:, order]))
 
     def _cells(self, index: Any) -> dict[str, np.ndarray]:
-        names = (*OUTCOMES, "modelled", "unscored", "cost_usd", *OF_ONE_RUN)
+        names = (*OUTCOMES, "modelled", "unscored", "cost_usd", "parsed", *OF_ONE_RUN)
         return {name: cells[index] for name in names if (cells := getattr(self, name)) is not None}
 
     def __len__(self) -> int:

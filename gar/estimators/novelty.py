@@ -34,7 +34,7 @@ class NoveltyEstimator:
         X, centre, scale = standardised(all_X[:, columns], queries.weighted)
         count = min(CLUSTERS, len(X) // 30 + 1, len(np.unique(X.round(6) @ np.linspace(1, 2, X.shape[1]))))
         with catch_warnings(action="ignore"):  # of a cluster that ends up empty
-            means, cluster = kmeans2(X, count, iter=20, minit="++", seed=0)
+            means, cluster = kmeans2(X, count, iter=10, minit="++", seed=0)
         within = X - means[cluster]
         covariance = within.T @ within / len(X)
         covariance += np.eye(len(columns)) * (RIDGE * covariance.diagonal().mean() + 1e-6)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gar._utils import figures
+from gar._utils import dollars
 from gar.data.billing import no_price
 from gar.policies.controllers import Controller
 from gar.policies.dispatch import NOISE, RUN, best, least_price, values_at_rest
@@ -75,10 +75,10 @@ def bill_in_words(run: Any, today: Any, max_cost: float | None = None) -> str:
         unpriced = {*run.model[np.isnan(run.cost_usd)], *today.model[np.isnan(today.cost_usd)]}
         return f"What it does to the bill is not known. {no_price(sorted(unpriced))}"
     if np.isclose(then, now, rtol=5e-4, atol=0):
-        text = f"The bill stays at ${figures(now)} for 1,000 requests."
+        text = f"The bill stays at {dollars(now)} for 1,000 requests."
     else:
         change = ("rises" if then > now else "falls") + (f" by {abs(then / now - 1):.1%}" if now else "")
-        text = f"The bill {change}, from ${figures(now)} to ${figures(then)} for 1,000 requests."
+        text = f"The bill {change}, from {dollars(now)} to {dollars(then)} for 1,000 requests."
     if max_cost is None:
         return text + " To forbid that, set --max-cost 1.0." * bool(then > 1.0005 * now)
     if then > 1.0005 * max_cost * now:

@@ -9,6 +9,7 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field
 
+from gar._utils import carbon
 from gar._utils.rows import operand
 from gar.policies.backtest import Backtest
 from gar.policies.base import TUNED_FOR
@@ -62,8 +63,8 @@ class Budget(Price, name="budget", label="GAR-Budget"):
         price, run = spending(1.0)
         if (least := run.carbon_g.mean()) > policy.budget_g:
             policy = policy.replace(price=price).noting(
-                f"The budget of {policy.budget_g:.3g} g cannot be met: the least that the pool and the "
-                f"limits allow is {least:.3g} g a request. The router will take the choices that emit least."
+                f"The budget of {carbon(policy.budget_g)} cannot be met: the least that the pool and the "
+                f"limits allow is {carbon(least)} a request. The router takes the choices that emit least."
             )
         elif self.window is None:
             policy = policy.replace(price=price)

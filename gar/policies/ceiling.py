@@ -10,7 +10,7 @@ from zlib import crc32
 
 import numpy as np
 
-from gar._utils import figures
+from gar._utils import carbon
 from gar.grid.times import DAY_S, HOUR_S
 from gar.policies.choices import Estimates
 from gar.policies.controllers import Controller
@@ -41,12 +41,12 @@ class Outlook(NamedTuple):
     def __str__(self) -> str:
         def shown(kg: float) -> str:
             if self.mean_g:
-                return f"{figures(self.mean_g * kg / self.budget_kg)} g a request"
-            return f"{figures(kg)} kg"
+                return f"{carbon(self.mean_g * kg / self.budget_kg)} a request"
+            return carbon(1000 * kg)
 
         facts = (
-            f"This {self.period} has emitted {figures(self.spent_kg)} kg CO2e. At the accuracy target it is "
-            f"on course for {shown(self.projected_kg)}, against a ceiling of {shown(self.budget_kg)}."
+            f"This {self.period} has emitted {carbon(1000 * self.spent_kg)} CO2e. At the accuracy target it "
+            f"is on course for {shown(self.projected_kg)}, against a ceiling of {shown(self.budget_kg)}."
         )
         if self.status == HOLDS:
             return facts

@@ -122,7 +122,8 @@ class Certificate:
         )
         return (
             f"{'Aimed at' if self.confidence == 0.5 else 'Certified'}: {aim}, {sure}, on traffic like these "
-            f"{self.queries:,} queries. Price {self.price:.4g}; cross-fitted accuracy {self.accuracy:.3f}."
+            f"{self.queries:,} queries. The carbon price is {self.price:.4g}, and the cross-fitted accuracy "
+            f"is {self.accuracy:.3f}."
             + f" The same holds for {len(self.certified_tasks)} of {len(self.tasks)} tasks, each on its own."
             * bool(self.certified_tasks)
         )

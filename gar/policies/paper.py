@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import Field
 
-from gar._utils import in_any_case
+from gar._utils import carbon, in_any_case
 from gar._utils.rows import greatest, operand
 from gar.policies.backtest import Backtest, macro_accuracy
 from gar.policies.base import Policy
@@ -47,7 +47,7 @@ class Fixed(Policy, name="fixed", label="GAR-Fixed"):
             return uncapped.replace(c_cap=self.c_cap)
         picked = backtest.estimates.carbon_g[np.arange(len(backtest)), backtest.replay(uncapped).choice]
         cap = float((1 + self.gamma_c) * np.quantile(picked, quantile))
-        note = f"c_cap = {cap:.3g} g, which {quantile:.0%} of plain GAR's requests stay under."
+        note = f"c_cap = {carbon(cap)}, which {quantile:.0%} of plain GAR's requests stay under."
         return uncapped.replace(c_cap=cap).noting(note)
 
     def sweep(self, backtest: Backtest, points: int) -> dict[float, Self]:
@@ -167,7 +167,7 @@ def with_budget(policy: Any, backtest: Backtest) -> Any:
     if policy.budget_g is not None:
         return policy
     budget = max(DEFAULT_BUDGET_SHARE * float(backtest.largest().carbon_g.mean()), 1e-12)
-    note = f"The budget is {budget:.3g} g a request: {DEFAULT_BUDGET_SHARE:.0%} of always-largest."
+    note = f"The budget is {carbon(budget)} a request: {DEFAULT_BUDGET_SHARE:.0%} of always-largest."
     return policy.replace(budget_g=budget).noting(note)
 
 

@@ -167,7 +167,7 @@ class Price(Policy, name="price", label="GAR-Price"):
 class _MostAccurate(Price, listed=False):
     """What a policy does where no price can be certified: the model that was best on the log."""
 
-    wins_by = "the best accuracy on the log (no price could be certified)"
+    wins_by = "the best accuracy on the log (no saving could be certified)"
     loses_by = Policy.loses_by
     not_shortlisted = "less accurate on the log"
 
@@ -189,5 +189,5 @@ class _MostAccurate(Price, listed=False):
 class _AsToday(_MostAccurate, listed=False):
     """The same, where the promise is against one model that runs today. That one comes first."""
 
-    wins_by = "today's accuracy, or else the best on the log (no price could be certified)"
+    wins_by = "today's accuracy, or else the best on the log (no saving could be certified)"
     not_shortlisted = "not today's model"

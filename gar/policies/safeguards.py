@@ -32,7 +32,7 @@ class Doubt(IntEnum):
             "the prompt is unlike those in the log",
             "the log has no query of this dataset",
             "recent traffic has drifted away from the log",
-            "no price could be certified for this dataset",
+            "no saving could be certified for this dataset",
             "recent requests have given up all the accuracy that the promise allows",
             "recent answers are much longer or shorter than the log's",
         )[self]

@@ -140,8 +140,8 @@ class Trial:
         backtest = trial.train.workload(settings)
         policy = backtest.tune(settings.build())
         runs = backtest.replay(policy), backtest.today()
-        carbon = [carbon_in_words(*runs)] * settings.keeps_today
-        today = " ".join([today_in_words(backtest, settings), *carbon, bill_in_words(*runs, policy.max_cost)])
+        effects = carbon_in_words(*runs), bill_in_words(*runs, policy.max_cost)
+        today = " ".join([today_in_words(backtest, settings), *effects])
         notes = (*backtest.log.notes, today, *policy.notes, *settings.unused())
         notes += tuple(filter(None, [ceiling_in_words(backtest, policy, settings, runs[0])]))
         judge = (

@@ -3,9 +3,12 @@ from uuid import UUID
 import numpy as np
 import pytest
 from builders import NAMES, make_pool
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.feature_extraction.text import CountVectorizer
 
 from gar import Log, Queries
-from gar.data.duplicates import originals
+from gar.data.duplicates import _STAMP, _WORD, _unstamped, _words, originals
 from gar.data.imputation import prepare
 
 RNG = np.random.default_rng(0)
@@ -138,3 +141,17 @@ def test_a_small_log_of_two_templates_loses_no_query():
     forms = ("Add {} and 5.", "Show that no cube lies between {} and its next prime.")
     prompts = [form.format(n) for n in range(12) for form in forms]
     assert len(set(originals(log_of(prompts, [[1, 1, 1], [0, 0, 1]] * 12)))) == 24
+
+
+@pytest.mark.parametrize("span", [1, 2])
+@given(st.lists(st.text("ab1 \n\t.é中\u00a0_", max_size=20), min_size=1, max_size=5))
+def test_words_are_those_that_scikit_learn_counts(span, texts):
+    counter = CountVectorizer(token_pattern=_WORD.pattern, ngram_range=(span, span), binary=True)
+    theirs = counter.fit_transform(f"{text} _ _" for text in texts)
+    assert np.array_equal(_words(texts, span)[0].toarray(), theirs.toarray())
+
+
+@given(st.from_regex(_STAMP))
+def test_the_quick_search_for_stamps_misses_none(text):
+    text = text.lower().encode(errors="replace").decode() + " "
+    assert _unstamped(np.array([text[:-1]], dtype=object)) == [_STAMP.sub(" ", text)]

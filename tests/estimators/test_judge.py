@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gar.estimators.judge import Belief
-from gar.estimators.judge.answers import final_answer, overlap, read
+from gar.estimators.judge.answers import final_answer, overlap, parsed, read, read_log
 from gar.estimators.judge.cuts import NO_CAP, Cuts, cap
 from gar.estimators.judge.fitting import fit_judge
 from gar.estimators.regression import expit
@@ -102,3 +102,13 @@ def test_a_cap_on_runaway_answers_by_hand():
     assert (cuts.share[0, 0], cuts.spent[0, 0]) == pytest.approx((0.1, 0.5), abs=0.005)
     assert cuts.own_odds[0, 0] < 0.05
     assert (cuts.factor[1:] == NO_CAP).all() and (cuts.factor[:, -1] == NO_CAP).all()
+
+
+def test_answers_that_were_parsed_once_read_the_same_in_any_part_and_never_stale():
+    log = answered_log(40)
+    rows, once = np.arange(40) % 3 > 0, parsed(log)
+    changed = {"response": np.full(log.correct.shape, "The answer is 7.", dtype=object)}
+    for plain, kept in [(log[rows], once[rows]), (log.replace(**changed), once.replace(**changed))]:
+        (answers, words), (same, same_words) = read_log(plain), read_log(kept)
+        np.testing.assert_equal(tuple(answers), tuple(same))
+        assert words.nnz and (words != same_words).nnz == 0

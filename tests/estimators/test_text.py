@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from builders import make_log
 
-from gar import GarError, Query
+from gar import GarError, Queries, Query
 from gar.estimators.text import TextFeatures
 
 ODD = ["", " \n", "NA", "17 × 23 = ?", "这是什么？", "🙂" * 50, "\ud800\x00", "word " * 200_000]
@@ -63,3 +63,15 @@ def test_the_spelling_of_accents_and_spaces_makes_no_difference():
     features = TextFeatures().fit([f"Un café pour {n} amis ?" for n in range(40)])
     plain, other = features.transform(["Un café pour 3 amis ?", "Un cafe\u0301 pour 3\u00a0amis ?"]).features
     assert plain.tolist() == other.tolist()
+
+
+@pytest.mark.parametrize("rows", [slice(None), slice(0, 30), slice(30, None)], ids=str)
+def test_parsing_first_changes_no_feature_whichever_lines_a_part_shares(rows):
+    heads = ["You are a careful assistant who does sums."] * 30 + [
+        "Translate all that follows into French."
+    ] * 30
+    queries = Queries.of([f"{head}\nWhat of {n} and w{n % 7}?" for n, head in enumerate(heads)])
+    plain, parsed = (
+        TextFeatures().fit(one[rows]).transform(one) for one in (queries, TextFeatures().parse(queries))
+    )
+    assert np.array_equal(plain.features, parsed.features)

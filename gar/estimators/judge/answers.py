@@ -1,8 +1,9 @@
 """What can be read off an answer without knowing the truth: its final answer, its words and its shape."""
 
 import re
+from array import array
 from collections.abc import Iterable
-from itertools import chain, islice
+from itertools import islice, repeat
 from math import isnan, log, log1p, nan
 from typing import Any, NamedTuple
 from zlib import crc32
@@ -36,7 +37,7 @@ class Reading(NamedTuple):
     signals: list[float]  # as `SIGNALS` names them
     final: int  # a hash of its final answer
     names: int  # a bit for each of the first names and numbers that it adds to the prompt
-    words: list[int]  # the buckets of its words
+    words: "array[int]"  # the buckets of its words
 
 
 class Answers(NamedTuple):
@@ -79,7 +80,7 @@ def read(text: str | None, confidence: float, prompt: str | None) -> Reading:
     sure = min(max(confidence, 1e-6), 1 - 1e-6)
     stated = [nan, nan, 1.0] if isnan(confidence) else [confidence, log(sure / (1 - sure)), 0.0]
     if text is None:
-        return Reading([nan] * CONFIDENCE + stated, 0, 0, [])
+        return Reading([nan] * CONFIDENCE + stated, 0, 0, array("h"))
     ends = text if len(text) <= HEAD + TAIL else f"{text[:HEAD]} {text[-TAIL:]}"
     words = ends.lower().encode(errors="replace").translate(_SPACED).split()
     distinct, final = set(words), final_answer(text)
@@ -94,26 +95,36 @@ def read(text: str | None, confidence: float, prompt: str | None) -> Reading:
         [*shape, len(distinct) / (len(words) + 5), *stated],
         crc32(final.encode(errors="replace")),
         names,
-        [bucket % BUCKETS for bucket in map(crc32, distinct)],
+        array("h", [bucket % BUCKETS for bucket in map(crc32, distinct)]),
     )
+
+
+def parsed(log: Log) -> Log:
+    """The log with its answers read now, for work that judges them often."""
+    return log.replace(parsed=np.fromiter(_readings(log), object).reshape(log.correct.shape))
+
+
+def _readings(log: Log) -> Iterable[Reading]:
+    if log.parsed is not None:
+        return log.parsed.flat
+    texts = repeat(None) if log.response is None else log.response.flat
+    confidence = np.full(log.correct.shape, nan) if log.confidence is None else log.confidence
+    prompts = repeat(None) if log.queries.prompt is None else log.queries.prompt.repeat(len(log.models))
+    return map(read, texts, confidence.ravel().tolist(), prompts)
 
 
 def read_log(log: Log) -> tuple[Answers, "scipy.sparse.csr_array"]:
     """Every answer of a log, with a words' score of 0, or NaN if it has no text; and a row of its words."""
     shape = log.correct.shape
-    texts = np.full(shape, None) if log.response is None else log.response
-    confidence = np.full(shape, nan) if log.confidence is None else log.confidence
-    prompts = np.full(len(log), None) if log.queries.prompt is None else log.queries.prompt
     signals, hashes, parts = np.empty((*shape, len(SIGNALS) + 1)), np.empty((2, *shape), np.int64), []
     for start in range(0, max(len(log), 1), 1024):  # lists of words take far more memory than arrays
         rows = slice(start, start + 1024)
-        cells = texts[rows].ravel(), confidence[rows].ravel().tolist(), prompts[rows].repeat(shape[1])
-        readings = list(map(read, *cells))
+        readings = list(_readings(log[rows]))
         signals[rows].flat[:] = [[*one.signals, one.signals[TEXT] * 0] for one in readings]
         hashes[0, rows].flat[:] = [one.final for one in readings]
         hashes[1, rows].flat[:] = [one.names for one in readings]
         sizes = np.array([len(one.words) for one in readings], dtype=np.int32)
-        words = np.fromiter(chain.from_iterable(one.words for one in readings), np.int32)
+        words = np.frombuffer(b"".join([one.words for one in readings]), np.int16).astype(np.int32)
         weights = (sizes.clip(1) ** -0.5).astype(np.float32).repeat(sizes)
         starts = np.r_[0, sizes.cumsum()].astype(np.int32)
         parts.append(scipy.sparse.csr_array((weights, words, starts), shape=(len(sizes), BUCKETS)))

@@ -153,10 +153,11 @@ def _pairs(news: News, correct: np.ndarray, counts: np.ndarray, p: np.ndarray, f
 def _logistic(X: np.ndarray, y: np.ndarray, offset: np.ndarray, penalty: float = 1, start: Any = None) -> Any:
     """A logistic regression that is shrunk toward an `offset`, which scikit-learn's cannot be given."""
     weights = np.zeros(X.shape[1]) if start is None else start.copy()
+    columns, ridge = np.ascontiguousarray(X.T), penalty * np.eye(len(weights))
     for _ in range(50):
-        p = expit(X @ weights + offset)
-        curvature = (X.T * (p * (1 - p))) @ X + penalty * np.eye(len(weights))
-        step = np.linalg.solve(curvature, X.T @ (y - p) - penalty * weights)
+        p = expit(weights @ columns + offset)
+        curvature = (columns * (p * (1 - p))) @ columns.T + ridge
+        step = np.linalg.solve(curvature, columns @ (y - p) - penalty * weights)
         weights += step / max(size := np.abs(step).max(), 1)
         if size < 0.01:
             break

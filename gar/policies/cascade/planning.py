@@ -11,7 +11,7 @@ from gar.policies.cascade.chains import LATE, NO_CUT, TERMS, Chains, Plan, Prosp
 from gar.policies.cascade.planner import Planner
 from gar.policies.dispatch import RUN, least_price
 
-PATHS = 12_000
+PATHS = 4000  # random orders of calls, along which the bonus is learnt
 TRUST = 0.25  # a reward is this much the judge's opinion, which is steadier, and for the rest the real score
 OWN = 30.0  # the ridge penalty on what one model's bonus does not share with the others'
 
@@ -96,17 +96,14 @@ class _Game:
         plan, (n, models), rng = self.chains.plan, self.chains.fixed.shape, np.random.default_rng(0)
         paths = np.arange(min(PATHS, 2 * n * models))
         rows = paths * n // len(paths)
-        chains, path = self.chains[rows], []
-        order = np.argsort(
-            rng.random(chains.fixed.shape) - (paths[:, None] % models == range(models)), axis=1
-        )
+        order = np.argsort(rng.random((len(paths), models)) - (paths[:, None] % models == range(models)), 1)
+        distinct, at = np.unique(rows, return_inverse=True)  # until the first call, a query's paths agree
+        chains, path = self.chains[distinct], []
         for model in order.T[: plan.calls]:
-            calls, p = (
-                chains.prospects(*chains.in_hand(plan.cut_price)),
-                expit(chains.belief.logit),
-            )
-            chains = self.call(chains, rows, model, calls.cap)[0]
-            path.append((chains, Prospects(*(column[paths, model] for column in calls)), p))
+            calls, p = chains.prospects(*chains.in_hand(plan.cut_price)), expit(chains.belief.logit[at])
+            chains = self.call(chains[at], rows, model, calls.cap[at])[0]
+            path.append((chains, Prospects(*(column[at, model] for column in calls)), p))
+            at = paths
 
         weights = np.zeros((len(chains.judge.reading_), plan.calls, models, TERMS))
         possible = np.cumprod([call.penalty < LATE / 2 for _, call, _ in path], axis=0) > 0
