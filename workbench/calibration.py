@@ -33,18 +33,14 @@ def scores(predicted: Mapping[str, np.ndarray], correct: np.ndarray, models: Seq
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis(["estimator", "model"])
 
 
-def reliability(
-    predicted: Mapping[str, np.ndarray], correct: np.ndarray, models: Sequence[str]
-) -> pd.DataFrame:
-    """A row for each estimator, model and bin: the mean prediction, and the share that was right."""
-    bootstrap, rows = Bootstrap(len(correct)), []
+def binned(predicted: Mapping[str, np.ndarray], correct: np.ndarray, models: Sequence[str]) -> pd.DataFrame:
+    """A row for each estimator, model and query: whether it was `right`, and its bin's mean prediction."""
+    parts = []
     for name, table in predicted.items():
         for model, p, y in zip(models, table.T, correct.T, strict=True):
-            count, said, right = _binned(bootstrap, p, BINS, np.ones(len(p)), p, y)
-            for n, total, hits in zip(count.T, said.T, right.T, strict=True):
-                row = {"estimator": name, "model": model, "predicted": total[0] / n[0]}
-                rows.append(row | interval("observed", hits[n > 0] / n[n > 0]))
-    return pd.DataFrame(rows)
+            said = pd.Series(p).groupby(_bin(p, BINS)).transform("mean")
+            parts.append(pd.DataFrame({"estimator": name, "model": model, "predicted": said, "right": y}))
+    return pd.concat(parts, ignore_index=True)
 
 
 def coverage(predicted: Mapping[str, np.ndarray], real: np.ndarray, models: Sequence[str]) -> pd.DataFrame:
@@ -68,8 +64,13 @@ def _draws(bootstrap: Bootstrap, p: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.array([bootstrap.means((p - y) ** 2), ece, auc])
 
 
-def _binned(bootstrap: Bootstrap, p: np.ndarray, bins: int, *values: np.ndarray) -> list[np.ndarray]:
-    """Each of `values` summed in bins of ascending `p`, with a row for each resample. Equal p share a bin."""
+def _bin(p: np.ndarray, bins: int) -> np.ndarray:
+    """Bins of equal counts, but equal p share one."""
     rank = np.sort(p.round(12)).searchsorted(p.round(12))
-    cells = np.arange(len(p)), np.unique(rank * bins // len(p), return_inverse=True)[1]
+    return np.unique(rank * bins // len(p), return_inverse=True)[1]
+
+
+def _binned(bootstrap: Bootstrap, p: np.ndarray, bins: int, *values: np.ndarray) -> list[np.ndarray]:
+    """Each of `values` summed in bins of ascending `p`, with a row for each resample."""
+    cells = np.arange(len(p)), _bin(p, bins)
     return [bootstrap.sums(sparse.csr_array((column.astype(float), cells))) for column in values]

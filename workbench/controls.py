@@ -17,7 +17,7 @@ class Controls:
     The figure goes into an `Image` as PNG bytes, since `interact` and `Output` widgets can hang papermill.
     """
 
-    def __init__(self, draw: Callable[..., Any], basis: str, **sliders: Any) -> None:
+    def __init__(self, draw: Callable[..., Any], basis: str, drawn: bool = True, **sliders: Any) -> None:
         widgets = require("ipywidgets", "workbench")
         self.draw, self.basis, self.sliders = draw, basis, sliders
         self.image = widgets.Image(format="png", layout={"max_width": "700px", "width": "100%"})
@@ -25,7 +25,8 @@ class Controls:
         self.widget = widgets.VBox([*sliders.values(), self.message, self.image])
         for control in sliders.values():
             control.observe(self.redraw, "value")
-        self.redraw()
+        if drawn:
+            self.redraw()
 
     def redraw(self, _change: Any = None) -> None:
         try:

@@ -1,11 +1,28 @@
-"""The linear programme that knows every estimate in advance: the yardstick for routing under caps."""
+"""Routing under caps at a given predicted accuracy: by a carbon price, and by the best plan in hindsight."""
 
 import numpy as np
 from scipy import sparse
 from scipy.optimize import linprog
 
 from gar._utils import GarError
-from gar.policies.choices import Estimates
+from gar.policies import Estimates, Price
+from gar.policies.caps import with_shadow_prices
+from gar.policies.dispatch import at_rest
+
+
+def expected(e: Estimates, choice: np.ndarray) -> float:
+    """The mean predicted accuracy of these picks."""
+    return float(e.p[np.arange(len(e)), choice].mean())
+
+
+def priced_for(e: Estimates, accuracy: float) -> Price:
+    """GAR-Price at the carbon price that gives this mean `p`, with shadow prices for any caps."""
+    low, high, policy = 1e-4, 100.0, Price(price=1)
+    for _ in range(13):
+        policy = with_shadow_prices(policy.replace(price=(price := np.sqrt(low * high))), e)
+        reached = expected(e, at_rest(policy.offer(e), policy, e)) >= accuracy
+        low, high = (price, high) if reached else (low, price)
+    return policy
 
 
 def least_carbon(e: Estimates, accuracy: float) -> np.ndarray:

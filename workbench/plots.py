@@ -1,4 +1,4 @@
-"""The notebooks' figures, with those of `gar.report.plots`. Each takes a DataFrame and an optional `ax`."""
+"""The notebooks' plots, beyond those of `gar.report.plots`. Each takes a DataFrame and an optional `ax`."""
 
 from collections.abc import Iterable, Mapping
 from textwrap import fill
@@ -10,36 +10,12 @@ from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from gar.policies.floors import Search, Step
+from gar._utils import require
+from gar.metrics import interval
 from gar.report import style
-from gar.report.plots import (
-    CARBON,
-    MAX_POINTS,
-    Axes,
-    axes,
-    error_bars,
-    frontier,
-    history,
-    legend,
-    model_points,
-    name_points,
-    pareto_front,
-    price,
-    rolling_carbon,
-)
+from gar.report.plots import MAX_POINTS, Axes, axes, error_bars, legend, name_points
 from gar.report.style import GREY, INK, Look, figure, look, plain
 from workbench.rivals import CASCADES, INFORMED, ONE_CALL
-
-__all__ = [
-    "CARBON",
-    "frontier",
-    "history",
-    "legend",
-    "model_points",
-    "pareto_front",
-    "price",
-    "rolling_carbon",
-]
 
 style.LOOKS |= {
     "Certified": Look(style.GREEN, "P"),
@@ -107,16 +83,15 @@ def intervals(
     return ax
 
 
-def choices(candidates: pd.DataFrame, ax: Axes | None = None, tau: float | None = None) -> Axes:
+def choices(candidates: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """One request's estimates, from `Explanation.to_frame`, marked by why each choice won or lost."""
     ax = axes(ax, height=3)
-    for place, (reason, part) in enumerate(candidates.groupby("reason", sort=False)):
-        picked = reason.startswith("picked")
-        how = style.Look(style.GREEN, "*") if picked else look("", place)._replace(color=GREY)
-        label = fill(plain(reason, 120), 26)
-        ax.plot(part["carbon_g"], part["p_correct"], how.marker, c=how.color, ms=6 + 7 * picked, label=label)
-    if tau is not None:
-        ax.axhline(tau, color=INK, linestyle="--", linewidth=1, label=f"floor τ = {tau:g}")
+    reasons = candidates["reason"].map(lambda reason: fill(plain(reason, 120), 26)).rename(None)
+    won = reasons.drop_duplicates().str.startswith("picked").tolist()
+    how = {"hue": reasons, "palette": [style.GREEN if one else GREY for one in won]}
+    how |= {"size": reasons, "sizes": [240 if one else 50 for one in won], "style": reasons}
+    how["markers"] = ["*" if one else "os^Dv"[place % 5] for place, one in enumerate(won)]
+    _seaborn().scatterplot(candidates, x="carbon_g", y="p_correct", ax=ax, **how)
     if candidates["carbon_g"].min() > 0:
         style.log_scale(ax)
     ax.margins(0.08, 0.15)
@@ -126,33 +101,49 @@ def choices(candidates: pd.DataFrame, ax: Axes | None = None, tau: float | None 
     return legend(ax)
 
 
-def reliability(bins: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """One model's rows of `calibration.reliability`: the share that was right, against the prediction."""
-    ax = axes(ax, width=4.5)
+def means(rows: pd.DataFrame, x: str, y: str, by: str, ax: Axes | None = None, **options: Any) -> Axes:
+    """For each name in `by`, the mean of `y` at each `x`, with its 95% interval."""
+    looks = {name: look(name, place) for place, name in enumerate(rows[by].unique())}
+    options |= {
+        "palette": [one.color for one in looks.values()],
+        "markers": [one.marker for one in looks.values()],
+    }
+    options |= {"hue": by, "style": by, "dashes": False, "errorbar": ("se", 1.96), "ax": axes(ax, height=3)}
+    return legend(_seaborn().lineplot(rows.reset_index(drop=True), x=x, y=y, **options))
+
+
+def resampled(draws: pd.DataFrame, x: str, y: str, by: str, ax: Axes | None = None) -> Axes:
+    """For each `y` and each of two names in `by`, a dot at the first draw, and the interval of the others."""
+    ax = _seaborn().pointplot(
+        draws.reset_index(drop=True), x=x, y=y, hue=by, ax=axes(ax), estimator=lambda values: values.iloc[0],
+        errorbar=lambda values: list(interval(x, values.to_numpy()).values())[1:],
+        palette=[INK, style.BLUE], markers=["o", "s"], dodge=0.35, linestyle="none", linewidth=1, ms=4,
+    )  # fmt: skip
+    ax.set_ylabel("")
+    return legend(ax)
+
+
+def reliability(answers: pd.DataFrame, ax: Axes | None = None) -> Axes:
+    """One model's rows of `calibration.binned`: the share that was right, against the prediction."""
+    ax = means(answers, "predicted", "right", "estimator", ax, err_style="bars", err_kws={"elinewidth": 0.6})
+    ax.lines[0].set_markersize(8)  # so that it shows where the next line lies on top of it
     ax.axline((0.5, 0.5), slope=1, color=GREY, linestyle=":", linewidth=1, label="Perfect")
-    for place, (name, part) in enumerate(bins.groupby("estimator", sort=False)):
-        how = look(name, place)._asdict() | {
-            "linewidth": 1,
-            "markersize": 6 - 3 * place,
-            "label": plain(name),
-        }
-        ax.errorbar(part["predicted"], part["observed"], error_bars(part, "observed"), elinewidth=0.6, **how)
     ax.set(xlabel="Predicted chance", ylabel="Share right")
     return legend(ax)
 
 
-def bisection(curve: pd.DataFrame, search: Search, ax: Axes | None = None) -> Axes:
-    """A search's path, over the `curve` (columns tau and accuracy) that it probes."""
-    ax, path, colour = axes(ax), pd.DataFrame(search.path, columns=Step._fields), look("GAR-Target").color
-    ax.plot(curve["tau"], curve["accuracy"], color=GREY, linewidth=1, label="Every floor")
-    ax.axhline(search.aim, color=INK, linestyle="--", linewidth=0.8, label="Aim")
-    ax.plot(path["tau"], path["accuracy"], "o-", color=style.BLUE, lw=0.6, ms=3, label="Steps 1, 2, 3, …")
-    for step, row in enumerate(path[:3].itertuples(), 1):
+def bisection(
+    scan: pd.Series, floor: float, tried: Mapping[float, float], aim: float, ax: Axes | None = None
+) -> Axes:
+    """The floors that a search `tried`, over a `scan`. Both hold the accuracy at each floor."""
+    ax, found = axes(ax), {"color": look("GAR-Target").color, "mec": "white", "ms": 6, "label": "Floor found"}
+    ax.plot(scan, color=GREY, linewidth=1, label="Every floor")
+    ax.axhline(aim, color=INK, linestyle="--", linewidth=0.8, label="Aim")
+    ax.plot(list(tried), list(tried.values()), "o-", color=style.BLUE, lw=0.6, ms=3, label="Steps 1, 2, 3, …")
+    for step, point in enumerate(list(tried.items())[:3], 1):
         text = {"textcoords": "offset points", "ha": "right", "size": 7, "color": style.BLUE}
-        ax.annotate(str(step), (row.tau, row.accuracy), (-2, 3), **text).set_in_layout(False)
-    ax.plot(
-        search.tau, search.accuracy, "D", color=colour, markeredgecolor="white", ms=6, label="Floor found"
-    )
+        ax.annotate(str(step), point, (-2, 3), in_layout=False, **text)
+    ax.plot(floor, {**scan, **tried}[floor], "D", **found)
     ax.margins(0.06, 0.12)
     ax.set(xlabel="Floor τ", ylabel="Accuracy")
     return legend(ax)
@@ -186,6 +177,10 @@ def as_one(panels: Iterable[Axes]) -> Axes:
     if once:
         fig.legend(once.values(), once, loc="outside upper center", ncols=min(len(once), 5))
     return axes[0]
+
+
+def _seaborn() -> Any:
+    return require("seaborn", "workbench")  # only here, since it adds a third of a second to a kernel's start
 
 
 def _rows(ax: Axes, names: pd.Index) -> None:

@@ -1,7 +1,8 @@
 """A notebook's results: shown where they are computed, and also written if there is a folder for them."""
 
+import os
 from base64 import b64encode
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,9 @@ from gar._utils import StrPath, require, write_atomically
 from gar.report import formatting, style
 from gar.report.formatting import Column
 from gar.studies import Study
-from workbench import plots, tables
+from workbench import memo, plots, tables
+from workbench.controls import Controls
+from workbench.headings import headings
 from workbench.tables import escape
 
 ANSWER = "**The answer.** "
@@ -49,15 +52,18 @@ class Report:
         table: pd.DataFrame,
         caption: str,
         columns: list[str] | None = None,
+        form: str | None = None,
         **formats: Column,
     ) -> None:
         """A table, with its index and only the `columns` listed. X_low and X_high show as X's interval.
 
         `formats` gives a column its (heading, format), as in `kept=("Accuracy kept", ".1%")`. The columns of
-        `gar.metrics` have theirs already, and any other gets three significant figures.
+        `gar.metrics` and `workbench.headings` have theirs already, and any other gets three significant
+        figures. With `form`, every column has that format, and its own name as its heading.
         """
+        alike = {name: (name, form) for name in table} if form else {}
         table = tables.chosen(table, columns)
-        text = formatting.as_text(table, formats)
+        text = formatting.as_text(table, headings(self.number, name) | alike | formats)
         block = f"{escape(caption)}\n\n{tables.to_markdown(text)}"
         _show({"text/markdown": block})
         if self.out:
@@ -81,6 +87,10 @@ class Report:
             write_atomically(self.out / f"{stem}.png", png)
             write_atomically(self.out / f"{stem}.pdf", style.render(fig, "pdf"))
             self._add(stem, f"![{name.replace('_', ' ')}]({stem}.png)\n\n{escape(caption)} [PDF]({stem}.pdf)")
+
+    def sliders(self, draw: Callable[..., Any], **sliders: Any) -> Controls:
+        """A figure that the sliders redraw. `make reproduce` saves no picture of it, and so draws none."""
+        return Controls(draw, self.basis, drawn=not (self.out and os.environ.get(memo.FOLDER)), **sliders)
 
     def _add(self, name: str, block: str) -> None:
         self._blocks[name] = block

@@ -10,7 +10,7 @@ from gar.data.imputation import prepare
 from gar.estimators import Predictor
 from gar.grid import FixedGrid
 from gar.metrics import Bootstrap, interval
-from gar.policies import Price
+from gar.policies import Backtest, Price
 from gar.policies.search import certify
 from gar.router.fitting import Trial, choices_for
 from gar.studies import Study
@@ -46,11 +46,16 @@ class Routers(NamedTuple):
         return row | {"marked": 1 - picks["certified"].mean()}
 
 
+def unguarded(train: Backtest) -> Price:
+    """GAR-Price, certified with no safeguards."""
+    certificate = certify(Price(), train)
+    return Price(price=certificate.price) if certificate.holds else train.tune(Price())
+
+
 def routers(trial: Trial, naive: Trial | None = None) -> Routers:
     """The default router of a trial; and one with no safeguards, from `naive` if that is given."""
     naive = naive or trial
-    certificate = certify(Price(), naive.train)
-    policy = Price(price=certificate.price) if certificate.holds else naive.train.tune(Price())
+    policy = unguarded(naive.train)
     return Routers(GARRouter.of(naive.predictor, naive.train.choices, policy, GarSettings()), trial.router())
 
 

@@ -2,13 +2,15 @@
 
 import html
 import re
+from collections.abc import Mapping
+from typing import Any
 
 import pandas as pd
 
 from gar import _utils
-from gar._utils import figures
+from gar._utils import carbon as amount
 
-__all__ = ["chosen", "escape", "figures", "to_csv", "to_latex", "to_markdown", "widen"]
+__all__ = ["amount", "chosen", "escape", "tabulate", "to_csv", "to_latex", "to_markdown", "widen"]
 
 _LATEX = {
     **{sign: "\\" + sign for sign in "&%$#_{}"},
@@ -26,6 +28,15 @@ _LATEX = {
     **{"ε": r"$\varepsilon$", "η": r"$\eta$", "λ": r"$\lambda$", "τ": r"$\tau$", "γ": r"$\gamma$"},
     **{"×": r"$\times$", "−": "$-$", "±": r"$\pm$"},
 }
+
+
+def tabulate(rows: Mapping[Any, Any], *names: str) -> pd.DataFrame:
+    """A row for each key. `names` are those of the key's parts.
+
+    >>> tabulate({("GAR", 1): {"x": 0.5}}, "policy", "seed").reset_index().to_dict("records")
+    [{'policy': 'GAR', 'seed': 1, 'x': 0.5}]
+    """
+    return pd.DataFrame.from_dict(dict(rows), orient="index").rename_axis(list(names))
 
 
 def widen(tidy: pd.DataFrame, rows: str, columns: str, value: str) -> pd.DataFrame:

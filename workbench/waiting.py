@@ -10,6 +10,8 @@ from gar.grid import Grid
 from gar.grid.times import DAY_S, HOUR_S
 from gar.grid.waiting import plan
 from gar.metrics import Bootstrap, interval
+from gar.studies import TRACED_ZONES
+from gar.studies.simulation import simulate_grid
 
 CHOSEN_ON = (1, 2, 3, 7)  # the months whose scores the forecast's constants were chosen by
 WARM_UP_H = 24  # no request comes on the first day of a trace
@@ -112,6 +114,12 @@ def traced(grid: Grid, regions: Sequence[str]) -> list[str]:
         if end - first >= LEAST_DAYS * DAY_S and grid.forecast_gap(region, end - HOUR_S) is None:
             zones.setdefault(grid.place_for(region), region)
     return list(zones.values())
+
+
+def hourly(grid: Grid, regions: Sequence[str]) -> tuple[Grid, list[str]]:
+    """The grid and its `traced` regions. If it has none, a simulated grid and its six zones."""
+    zones = traced(grid, regions)
+    return (grid, zones) if zones else (simulate_grid(), list(TRACED_ZONES))
 
 
 def _times(met: pd.DataFrame) -> pd.DatetimeIndex:

@@ -29,11 +29,10 @@ def test_a_model_that_is_always_right_is_left_out_of_the_mean_auc():
 
 
 def test_true_probabilities_lie_on_the_diagonal_and_halved_ones_do_not():
-    p = P[:1500].repeat(20, axis=1)
-    right = (np.random.default_rng(1).random(p.shape) < p).astype(float)
-    bins = calibration.reliability({"true": p, "halved": p / 2}, right, list(map(str, range(20))))
-    inside = bins.predicted.between(bins.observed_low, bins.observed_high).groupby(bins.estimator).mean()
-    assert len(bins) == 400 and 0.9 < inside["true"] < 0.99 and inside["halved"] < 0.1
+    answers = calibration.binned({"true": P, "halved": P / 2}, RIGHT, ["m"])
+    bins = answers.groupby(["estimator", "predicted"]).right.agg(["mean", "size"]).reset_index("predicted")
+    gaps = (bins["mean"] - bins["predicted"]).abs().groupby("estimator").mean()
+    assert list(bins["size"]) == [300] * 20 and gaps["true"] < 0.05 and gaps["halved"] > 0.2
 
 
 def test_coverage_counts_a_latency_at_its_prediction():

@@ -5,7 +5,7 @@ import pytest
 
 from gar._utils import GarError
 from gar.report import style
-from workbench import reporting
+from workbench import memo, reporting
 from workbench.controls import STAND_IN, Controls, slider
 
 STUDY = SimpleNamespace(name="toy", basis="simulated data")
@@ -68,3 +68,23 @@ def test_a_slider_redraws_and_a_refusal_keeps_the_picture():
     height.value = 1
     assert bytes(controls.image.value) != first and not controls.message.value
     assert controls._repr_mimebundle_()["text/plain"] == STAND_IN
+
+
+def test_a_table_s_own_headings_come_before_its_notebook_s(shown):
+    report, table = reporting.Report(STUDY, "08_budget", "Why?"), pd.DataFrame({"spent": [0.5]})
+    report.table("windows", table, "")
+    report.table("shuffled", table, "")
+    report.table("shuffled", table, "", form=".3f")
+    rows = [one["text/markdown"].strip().splitlines()[::2] for one in shown]
+    assert rows == [
+        ["| Spent, of B |", "| 50.0% |"],
+        ["| Most spent, of B |", "| 50.0% |"],
+        ["| spent |", "| 0.500 |"],
+    ]
+
+
+@pytest.mark.parametrize("in_a_run", [False, True])
+def test_sliders_are_drawn_except_where_a_run_would_never_show_them(in_a_run, tmp_path, monkeypatch):
+    monkeypatch.setenv(memo.FOLDER, str(tmp_path) * in_a_run)
+    report = reporting.Report(STUDY, "02_policies", "Why?", tmp_path)
+    assert bool(report.sliders(lambda: style.figure(width=1, height=1)[1]).image.value) != in_a_run
