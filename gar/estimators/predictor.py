@@ -27,6 +27,7 @@ from gar.estimators.length import SharedLengthEstimator
 from gar.estimators.novelty import NoveltyEstimator
 from gar.estimators.text import OUTLINE, TextFeatures
 
+_FLOAT = np.dtype(float)
 _NOT_FINITE = (
     "An estimate of accuracy or energy is NaN or infinite. Check that every query has "
     "estimated_tokens, and features like those that the estimators were fitted on."
@@ -130,7 +131,7 @@ class Predictor:
             return Prediction(*np.empty((4, 0, len(self.pool))))
         if queries.features is None and self.features is not None:
             queries = self.features.transform(queries)
-        elif queries.features is not None and queries.features.dtype != np.float64:  # once, not in each
+        elif queries.features is not None and queries.features.dtype != _FLOAT:  # once, not in each
             queries = queries.replace(features=queries.features.astype(np.float64))
         p, latency, tokens, novelty = self._together(queries) or self._apart(queries, len(self.pool.names))
         latency = np.full(p.shape, np.nan) if latency is None else latency

@@ -5,7 +5,7 @@ from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, repeat
-from math import inf, isnan, nan
+from math import inf, nan
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -192,14 +192,13 @@ class Dispatcher:
         for i, (choices, gains, costs, low, high) in enumerate(self._contenders(offer)):
             if pacers:
                 price = self.price if only is None else only.price
-            place = None
-            if low < price < high:
+            place = 0 if low < price < high else None
+            if steering and place is not None:  # with none to steer, there is just one contender
                 values: Any = [gain - price * cost for gain, cost in zip(gains, costs)]  # noqa: B905
                 for one in steering:
                     if (values := one.steer_among(choices, values, costs, price)) is None:
                         break
-                else:
-                    place = _clearly_best(values) if len(values) > 1 else 0 if values[0] > -inf else None
+                place = None if values is None else _clearly_best(values)
             if place is None:
                 pick, cost = self._among_all(offer, e, i, price, ties)
             else:
@@ -315,9 +314,17 @@ def best(values: np.ndarray, e: Estimates) -> np.ndarray:
 
 def _clearly_best(values: list[float]) -> int | None:
     """The place of one request's greatest value. None if that is tied or barred, or if any is NaN."""
-    ranked = sorted(values)
-    clear = ranked[-1] - (ranked[-2] if len(ranked) > 1 else -inf) > NOISE
-    return values.index(ranked[-1]) if clear and not isnan(sum(values)) else None
+    top = second = -inf
+    for value in values:
+        if value <= second:
+            continue
+        if value > top:
+            top, second = value, top
+        elif value <= top:
+            second = value
+        else:
+            return None
+    return values.index(top) if top - second > NOISE else None
 
 
 def refuse_nan(values: np.ndarray) -> None:
