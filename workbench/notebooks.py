@@ -18,12 +18,14 @@ METADATA = {
     "language_info": {"name": "python"},
 }
 WIDGET = "application/vnd.jupyter.widget-view+json"  # it holds a random id
+FOREVER_S = 10**6
 
 
 class Outcome(NamedTuple):
     notebook: Any  # as executed, or None if it failed
     message: str  # why it failed, or else any warnings
     seconds: float
+    killed: bool = False  # as a kernel is when the machine runs out of memory
 
 
 def parameters_of(path: Path) -> set[str]:
@@ -36,8 +38,11 @@ def hush() -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
 
-def execute(path: Path, parameters: dict[str, str | None], timeout_s: int) -> Outcome:
-    """Run in a fresh kernel, in the notebook's folder. No cell may take longer than `timeout_s`."""
+def execute(path: Path, parameters: dict[str, str | None]) -> Outcome:
+    """Run in a fresh kernel, in the notebook's folder.
+
+    Every time limit is lifted, so that a loaded machine is only slower. A kernel that dies is still noticed.
+    """
     logging.getLogger("papermill").setLevel(logging.CRITICAL)
     start = time.monotonic()
     with TemporaryDirectory() as private:
@@ -47,12 +52,12 @@ def execute(path: Path, parameters: dict[str, str | None], timeout_s: int) -> Ou
         try:
             notebook = papermill.execute_notebook(
                 path, None, parameters, kernel_name="python3", progress_bar=False, cwd=path.parent,
-                execution_timeout=timeout_s, config=config,
+                start_timeout=FOREVER_S, iopub_timeout=FOREVER_S, config=config,
             )  # fmt: skip
         except papermill.PapermillExecutionError as error:
             return Outcome(None, f"{error.source}\n\n{error.ename}: {error.evalue}", time.monotonic() - start)
-        except (TimeoutError, RuntimeError) as error:  # a cell ran too long, or the kernel died
-            return Outcome(None, str(error), time.monotonic() - start)
+        except RuntimeError as error:  # the kernel died
+            return Outcome(None, str(error), time.monotonic() - start, killed=True)
     outputs = (output for cell in notebook.cells for output in cell.get("outputs", ()))
     warnings = "".join(output.text for output in outputs if output.get("name") == "stderr")
     return Outcome(notebook, "\n".join(dict.fromkeys(warnings.splitlines())), time.monotonic() - start)

@@ -1,6 +1,7 @@
 """`make reproduce`: run the notebooks on each study, in parallel, and write reports/."""
 
 import os
+import shutil
 import sys
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from multiprocessing import get_context
@@ -13,13 +14,13 @@ import typer
 from joblib import cpu_count
 
 from gar._utils import GarError, split_list, suggest
-from gar.studies import STUDIES, Study, load_study
+from gar.studies import STUDIES, Study
 from gar.studies.downloads import Unavailable
 from workbench import agreement, headline, memo, reports
 from workbench.notebooks import Outcome, execute, hush, parameters_of, save_outputs
+from workbench.studies import load_study
 
 PARAMETERS = {"study", "pool", "grid", "out"}
-TIMEOUT_S = 1800  # for each cell
 MAX_JOBS = 8  # unless more are asked for: each kernel holds a study in memory
 
 
@@ -51,21 +52,17 @@ def main(
     grid: str = "",
     jobs: int = 0,
     check: bool = False,
-    timeout: int = TIMEOUT_S,
     root: Path = Path(__file__).parents[1],
 ) -> None:
     """Run the notebooks and write reports/. See docs/reproducing.md."""
     try:
         every = sorted((root.resolve() / "notebooks").glob("[0-9][0-9]_*.ipynb"))
         chosen = choose(every, notebooks)
-        if log or pool or grid:
-            targets = [own_target(root, study, log, pool, grid)]
-        else:
-            targets = named_targets(root, study)
         with TemporaryDirectory() as scratch:
             os.environ[memo.FOLDER] = scratch
-            planned = plan(targets, chosen, Path(scratch))
-            done = run(planned, jobs or min(cpu_count(), MAX_JOBS), timeout)
+            own = log or pool or grid
+            targets = [own_target(root, study, log, pool, grid)] if own else named_targets(root, study)
+            done = run(plan(targets, chosen, Path(scratch)), jobs or min(cpu_count(), MAX_JOBS))
             kept = [path.stem for path in every if path not in chosen]
             results = [[(job, outcome) for job, outcome in done if job.target is t] for t in targets]
             passed = [compare(each) if check else save(each, kept) for each in results if each]
@@ -128,14 +125,14 @@ def plan(targets: list[Target], notebooks: list[Path], scratch: Path) -> list[Jo
     return jobs
 
 
-def run(jobs: list[Job], workers: int, timeout_s: int) -> list[tuple[Job, Outcome]]:
+def run(jobs: list[Job], workers: int) -> list[tuple[Job, Outcome]]:
     print(f"Running {len(jobs)} notebooks, {min(workers, len(jobs))} at a time", flush=True)
     done, executor = [], ProcessPoolExecutor(min(workers, len(jobs)), get_context("spawn"), hush)
     try:
         futures = {}
         for job in jobs:
             parameters = job.target.parameters | {"out": str(job.out)} if job.out else {}
-            futures[executor.submit(execute, job.notebook, parameters, timeout_s)] = job
+            futures[executor.submit(execute, job.notebook, parameters)] = job
         for count, future in enumerate(as_completed(futures), 1):
             job, outcome = futures[future], future.result()
             if outcome.notebook and job.out and not (job.out / f"{job.notebook.stem}.md").exists():
@@ -149,6 +146,11 @@ def run(jobs: list[Job], workers: int, timeout_s: int) -> list[tuple[Job, Outcom
             done.append((job, outcome))
     finally:
         executor.shutdown(cancel_futures=True)
+    if workers > 1 and (killed := [job for job, outcome in done if outcome.killed]):
+        print("Memory may have run out, so those whose kernel died are run again.", flush=True)
+        for job in filter(lambda job: job.out, killed):
+            shutil.rmtree(str(job.out), ignore_errors=True)
+        return [(job, outcome) for job, outcome in done if not outcome.killed] + run(killed, 1)
     return done
 
 

@@ -62,7 +62,7 @@ def root(tmp_path, monkeypatch):
             raise Unavailable("No network.")
         return SimpleNamespace(name=Path(name).stem, log=Log("abc"), pool="ab", description="A toy.")
 
-    def execute(path, parameters, timeout_s):
+    def execute(path, parameters):
         notebook = nbformat.read(path, 4)
         try:
             exec(notebook.cells[1].source, dict(parameters))
@@ -196,16 +196,16 @@ def copy(tmp_path):
 
 
 @pytest.mark.full
-def test_a_cell_that_hangs_or_raises_or_dies_is_named(tmp_path):
+def test_a_cell_that_raises_or_always_dies_is_named_and_one_that_dies_once_runs_again(tmp_path):
     for stem, code in {
-        "00_a": "import time; time.sleep(600)",
+        "00_a": "import os; os.path.exists('died') or [os.mkdir('died'), os._exit(1)]",
         "01_b": "1 / 0",
         "02_c": "import os; os._exit(1)",
     }.items():
         write_notebook(tmp_path, stem, code)
-    status, said = command("--root", tmp_path, "--study", "demo", "--timeout", 15)
-    assert status == 1 and "00_a, 01_b, 02_c failed on demo" in said
-    assert "timed out" in said and "ZeroDivisionError" in said and "Traceback" not in said
+    status, said = command("--root", tmp_path, "--study", "demo", "--jobs", 2)
+    assert status == 1 and "\n01_b, 02_c failed on demo" in said
+    assert "Kernel died" in said and "ZeroDivisionError" in said and "Traceback" not in said
 
 
 @pytest.mark.full
@@ -242,4 +242,13 @@ def test_the_committed_demo_report_is_what_the_notebooks_give():
 @pytest.mark.full
 def test_the_paper_s_tables_on_the_real_studies_are_as_committed(shared):
     status, said = command("--check", "--study", "mmlu-pro zeroeval", "--notebooks", "00 01 02 03 04 05")
+    assert status == 0, said
+
+
+@pytest.mark.full
+def test_a_kernel_that_is_starved_of_time_is_only_slower(tmp_path):
+    """Its output comes seconds after its reply, as on a loaded machine."""
+    stall = "import time; get_ipython().kernel.iopub_thread.schedule(lambda: time.sleep(6))"
+    write_notebook(tmp_path, "00_a", stall)
+    status, said = command("--root", tmp_path, "--study", "demo")
     assert status == 0, said
