@@ -29,7 +29,7 @@ def side_by_side(table: pd.DataFrame, height: float, **labels: str) -> Any:
     """A panel of `plots.intervals` for each column that `labels` names."""
     axes = style.figure(1, len(labels), height=height, sharey=True)[1]
     for ax, (column, label) in zip(axes, labels.items(), strict=True):
-        plots.intervals(table, column, ax, label).locator_params("x", nbins=6 - len(labels))
+        plots.intervals(table, column, ax, label).locator_params("x", nbins=6 - len(labels), min_n_ticks=2)
     return axes
 
 
@@ -165,7 +165,7 @@ def spending(runs: Mapping[str, Result], fifth: pd.Series, largest: Result) -> A
         for name, run in runs.items()
     )
     axes = style.figure(1, 2, height=2.9)[1]
-    labels = {"carbon": "Carbon (1 = always-largest's mean)", "accuracy": "Accuracy"}
+    labels = {"carbon": "Carbon, of always-largest's mean", "accuracy": "Accuracy"}
     for ax, (y, label) in zip(axes, labels.items(), strict=True):
         plots.means(requests, "fifth", y, "policy", ax)
         ax.set(xlabel="Fifth of the queries, from easiest to hardest", ylabel=label, xticks=range(1, 6))

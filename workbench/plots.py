@@ -109,7 +109,7 @@ def means(rows: pd.DataFrame, x: str, y: str, by: str, ax: Axes | None = None, *
         "markers": [one.marker for one in looks.values()],
     }
     options |= {"hue": by, "style": by, "dashes": False, "errorbar": ("se", 1.96), "ax": axes(ax, height=3)}
-    return legend(_seaborn().lineplot(rows.reset_index(drop=True), x=x, y=y, **options))
+    return legend(_seaborn().lineplot(rows.reset_index(drop=True), x=x, y=y, markeredgewidth=0, **options))
 
 
 def resampled(draws: pd.DataFrame, x: str, y: str, by: str, ax: Axes | None = None) -> Axes:

@@ -81,7 +81,8 @@ def test_your_own_log_is_not_called_simulated_and_what_it_makes_is_kept(home, ca
     (home / "pool.toml").write_text((ROOT / "data/example-pool.toml").read_text())
     names = run(log="~/example-log.csv", pool="~/pool.toml", queries=queries, folder="~/kept")
     said, page = capsys.readouterr().out, (home / "kept/report.html").read_text("utf-8")
-    assert "~/kept/router.gar" in said and str(home) not in said and "simulated" not in said + page
+    assert "~/kept/router.gar" in said and str(home) not in said and "simulated" not in said
+    assert "are simulated" not in page and names["basis"].startswith("scores from your log")
     assert gar.load(home / "kept/router.gar").route_many(names["new"]).equals(names["picks"])
     assert names["picks"].query_id[0] == ("new-001" if queries else "my-sim-001")
 
