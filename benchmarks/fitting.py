@@ -1,4 +1,4 @@
-"""The commands as a user runs them, on a small and a large log: wall time and peak memory."""
+"""The commands as a user runs them, beside the first release: wall time and peak memory, at three sizes."""
 
 import os
 import subprocess
@@ -14,12 +14,15 @@ import gar
 from benchmarks._logs import wordy_log
 from gar.data.catalogue.measurements import V2
 
+ROOT, FIRST_RELEASE = Path(__file__).parents[1], "bc2ad65"
+ROUNDS = {1000: 5, 10_000: 3, 100_000: 1}
 
-def measured(*arguments: object) -> tuple[float, float]:
-    """Seconds and megabytes of one Python process."""
+
+def measured(*arguments: object, tree: Path = ROOT) -> tuple[float, float]:
+    """Seconds and megabytes of one Python process, which imports the `gar` in this `tree`."""
     start = time.perf_counter()
     quiet = subprocess.DEVNULL
-    process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=quiet, stderr=quiet)
+    process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=quiet, stderr=quiet, cwd=tree)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"This failed: {arguments}")
@@ -43,20 +46,39 @@ def main() -> None:
     seconds = {name: np.median([measured(*words)[0] for _ in range(5)]) for name, words in starts.items()}
     print(f"gar --help: {seconds['gar --help']:.2f} s, {np.divide(*seconds.values()):.2f} of import sklearn")
 
-    results: dict[str, list[tuple[float, float]]] = {}
-    for queries in (10_000, 100_000):
-        with TemporaryDirectory() as folder:
-            # In a process of its own, since a child's peak memory starts at its parent's.
-            measured("-c", f"from benchmarks.fitting import write_files; write_files({folder!r}, {queries})")
-            log, pool, asked, router = (Path(folder, n) for n in ("log.csv", "pool.toml", "queries.csv", "r"))
-            for name, words in {
+    print("Ten models and prompts of 600 characters, as CSV. Medians; the two releases take turns.")
+    print(f"{'':18}{'Queries':>8}{FIRST_RELEASE:>19}{'Now':>19}  Times as fast  Share of the memory")
+    with TemporaryDirectory() as old:
+        archive = subprocess.run(["git", "archive", FIRST_RELEASE, "gar"], cwd=ROOT, capture_output=True)
+        if archive.returncode:
+            sys.exit(f"This needs a clone that has commit {FIRST_RELEASE}.")
+        subprocess.run(["tar", "-x", "-C", old], input=archive.stdout, check=True)
+        for tree in (old, ROOT / "gar"):
+            measured("-m", "compileall", tree)
+        for queries, rounds in ROUNDS.items():
+            side_by_side(queries, rounds, Path(old))
+
+
+def side_by_side(queries: int, rounds: int, old: Path) -> None:
+    with TemporaryDirectory() as folder:
+        # In a process of its own, since a child's peak memory starts at its parent's.
+        measured("-c", f"from benchmarks.fitting import write_files; write_files({folder!r}, {queries})")
+        log, pool, asked = (Path(folder, name) for name in ("log.csv", "pool.toml", "queries.csv"))
+
+        def commands(tree: Path) -> dict[str, tuple[object, ...]]:
+            router, report = Path(folder, f"{tree.name}.gar"), Path(folder, "report")
+            return {
                 "gar fit": ("fit", log, "--pool", pool, "-o", router),
-                "gar compare --out": ("compare", log, "--pool", pool, "--out", Path(folder, "report")),
+                "gar compare --out": ("compare", log, "--pool", pool, "--out", report),
                 "gar route --file": ("route", router, "--file", asked),
                 "gar route PROMPT": ("route", router, "What is 17 * 23?"),
-            }.items():
-                results.setdefault(name, []).append(measured("-m", "gar", *words))
-    print("Ten models and prompts of 600 characters, as CSV: 10,000 queries, then 100,000")
-    for name, ((s1, mb1), (s2, mb2)) in results.items():
-        growth = f"{s2 / s1:.1f} times the time, {mb2 / mb1:.1f} times the memory"
-        print(f"{name:18}{s1:7.1f} s {mb1:6,.0f} MB {s2:7.1f} s {mb2:6,.0f} MB   {growth}")
+            }
+
+        for name in commands(old):
+            runs = [
+                [measured("-m", "gar", *commands(tree)[name], tree=tree) for tree in (old, ROOT)]
+                for _ in range(rounds)
+            ]
+            (s1, mb1), (s2, mb2) = np.median(runs, axis=0)
+            figures = f"{s1:8.1f} s {mb1:5,.0f} MB{s2:8.1f} s {mb2:5,.0f} MB"
+            print(f"{name:18}{queries:8,}{figures}{s1 / s2:15.2f}{mb2 / mb1:21.2f}", flush=True)

@@ -3,10 +3,11 @@
 import numpy as np
 
 from gar._utils import GarError
+from gar._utils.rows import any_in_row, greatest
 from gar.data import Log
 from gar.estimators.features import CHUNK
 from gar.policies import Backtest, Policy, Result
-from gar.policies.dispatch import Dispatcher, Picks, any_in_row, best, greatest
+from gar.policies.dispatch import Dispatcher, Picks, best
 from gar.router import GARRouter
 
 US = "us-east-1"

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gar.estimators.features import CHUNK
+
 PENALTIES = np.geomspace(0.01, 1e5, 15)
 SMOOTHING = 0.1  # the width over which the quantile loss's corner is rounded, as a share of the spread
-_ROWS = 2048  # at a time, so that no second copy of the features is held
 _ONE, MOST_EXPONENT = np.array(1.0), np.array(700.0)  # as arrays, which NumPy need not convert
 
 
@@ -65,7 +66,7 @@ class Ridge:
 
     @cached_property
     def _leverage(self) -> np.ndarray:
-        chunks = (self.X[start : start + _ROWS] for start in range(0, len(self.X), _ROWS))
+        chunks = (self.X[start : start + CHUNK] for start in range(0, len(self.X), CHUNK))
         return np.vstack([np.square(chunk @ self.basis) @ self._shrink for chunk in chunks])
 
     def _best(self, Y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gar.estimators.features import CHUNK
 from gar.estimators.regression import Family, Ridge, glm, standardised
 
 MAX_CELLS = 200_000  # (query, model) pairs in the second stage, which has few coefficients
@@ -32,7 +33,8 @@ def shared_scores(X: np.ndarray, tags: int, targets: Sequence[np.ndarray], weigh
     text, centre, scale = standardised(X[:, tags:], weighted)
     projection = _projection(groups)
     text_means = projection @ text
-    text -= groups @ text_means
+    for start in range(0, len(X), CHUNK):
+        text[start : start + CHUNK] -= groups[start : start + CHUNK] @ text_means
     residuals = [Y - groups @ (projection @ Y) for Y in targets]
     for Y, residual in zip(targets, residuals, strict=True):
         for model in np.flatnonzero(np.isnan(Y).any(axis=0)):

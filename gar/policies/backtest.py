@@ -233,11 +233,11 @@ class Backtest:
 
     def by_task(self, correct: np.ndarray, today: bool = False) -> dict[str, list[float]]:
         """For each dataset, its queries, the mean of these scores, and that of the best model, or `today`."""
-        tags, task = np.unique(self.dataset.astype(str), return_inverse=True)
+        tags, task = numbered_tags(self.dataset)
         scores = self.reference(today)
         best, sizes = scores[:, scores.mean(axis=0).argmax()], np.bincount(task)
         rows = np.column_stack([sizes, np.bincount(task, correct) / sizes, np.bincount(task, best) / sizes])
-        return dict(zip(tags.tolist(), rows.tolist(), strict=True))
+        return dict(zip(tags, rows.tolist(), strict=True))
 
     def workload(self, settings: Any = None, pool: ModelPool | None = None) -> Self:
         """The same queries, with the regions, caps and PUE of some `GarSettings`, or with another pool."""
@@ -311,5 +311,12 @@ def macro_accuracy(correct: np.ndarray, dataset: np.ndarray) -> float:
     >>> macro_accuracy(np.array([1, 1, 1, 0]), np.array(["a", "a", "a", "b"]))
     0.5
     """
-    tag = np.unique(dataset.astype(str), return_inverse=True)[1]
+    tag = numbered_tags(dataset)[1]
     return float((np.bincount(tag, correct) / np.bincount(tag)).mean())
+
+
+def numbered_tags(dataset: np.ndarray) -> tuple[list[str], np.ndarray]:
+    """The tags in order, and each query's place among them. To sort every query's takes far longer."""
+    cells = dataset.tolist()
+    place = {tag: i for i, tag in enumerate(sorted(set(cells)))}
+    return list(place), np.fromiter(map(place.__getitem__, cells), np.intp, len(cells))

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from gar._utils import GarError
-from gar._utils.rows import any_in_row as any_in_row
 from gar._utils.rows import greatest
 from gar.policies.ceiling import Ceiling
 from gar.policies.choices import Choices

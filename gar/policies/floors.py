@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gar.policies.backtest import Backtest
+from gar.policies.backtest import Backtest, numbered_tags
 from gar.policies.bill import with_dollar_price
 
 STEPS = 12
@@ -68,7 +68,8 @@ def search_floors(backtest: Backtest, policy: Any, target: float) -> tuple[dict[
 
     That share is the macro-accuracy `target` over the mean of the datasets' best accuracies.
     """
-    parts = {tag: backtest[backtest.dataset == tag] for tag in sorted(set(backtest.dataset))}
+    tags, task = numbered_tags(backtest.dataset)
+    parts = {tag: backtest[task == i] for i, tag in enumerate(tags)}
     best = {tag: best_reachable(part, policy) for tag, part in parts.items()}
     share = target / max(float(np.mean([accuracy for _, accuracy in best.values()])), 1e-12)
     searches = {

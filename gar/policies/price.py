@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Self
 import numpy as np
 from pydantic import Field
 
+from gar._utils.rows import any_in_row, greatest
 from gar.estimators import SharedAccuracyEstimator
 from gar.policies.backtest import Backtest
 from gar.policies.base import Policy
@@ -14,7 +15,7 @@ from gar.policies.bill import overruns
 from gar.policies.caps import with_shadow_prices
 from gar.policies.certificate import Certificate
 from gar.policies.choices import Estimates
-from gar.policies.dispatch import Offer, any_in_row, greatest
+from gar.policies.dispatch import Offer
 from gar.policies.options import LEARNT, Option, share
 from gar.policies.paper import PrimalDual
 from gar.policies.safeguards import Safeguards

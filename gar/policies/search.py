@@ -8,8 +8,7 @@ import numpy as np
 from gar.policies.backtest import Backtest
 from gar.policies.caps import with_shadow_prices
 from gar.policies.certificate import Certificate, PairedTest
-from gar.policies.choices import Estimates
-from gar.policies.dispatch import Offer, at_rest
+from gar.policies.path import picks_by_price
 
 # Fixed before any data is seen. Testing them in order and stopping at the first failure spends the
 # confidence only once (fixed-sequence testing). Accuracy is not monotone in the price, so no bisection.
@@ -36,7 +35,11 @@ def certify(policy: Any, backtest: Backtest, most: float = np.inf, candidates: A
     for price in reversed(passed or TESTED[:1]):
         candidate = candidates[price] if candidates else policy.replace(price=price, shadow_prices=None)
         candidate = with_shadow_prices(candidate, backtest.estimates)
-        scores = [case.replay(candidate).correct for case in (backtest, *cases)]
+        scores = []
+        for case in (backtest, *cases):
+            scores.append(case.replay(candidate).correct)
+            if price in passed[1:] and test.margin(scores[-1]) < 0:
+                break  # the lowest price has all its scores, for the advice below
         reached = (case.replay(candidate).correct.mean() >= test.target - 1e-12 for case in own)
         if passed and min(map(test.margin, scores)) >= 0 and all(reached):
             certified = price
@@ -86,37 +89,12 @@ def cases_of(backtest: Backtest) -> list[Backtest]:
 
 def _walk(policy: Any, backtest: Backtest, most: float) -> list[float]:
     """The prices that pass, up to the first that does not, or to `most`."""
-    test, rows, passed = paired_test(policy, backtest), np.arange(len(backtest)), []
-    cases = [case.estimates for case in cases_of(backtest)]
-    policy = policy.replace(price=0.0, shadow_prices=None)
-    for e in cases if policy.screen() else ():
-        policy.screen().mark(e)
-    fixed = [_at_any_price(policy, e) for e in cases]
-    for step, price in enumerate(price for price in TESTED if price <= most):
-        policy = policy.replace(price=price)
-        # Regions' shadow prices change little from one price to the next.
-        if step < 3 or step % 6 == 0 or policy.max_cost:
-            policy = with_shadow_prices(policy, backtest.estimates)
-        picks = (at_rest(one or policy.offer(e), policy, e) for one, e in zip(fixed, cases, strict=True))
-        if any(test.margin(backtest.correct[rows, choice]) < 0 for choice in picks):
-            break
-        passed.append(price)
-    return passed
-
-
-def _at_any_price(policy: Any, e: Estimates) -> Offer | None:
-    """One offer that gives the policy's models at every price, to save time; or None if there is none."""
-    if policy.max_cost:
-        return None
-    if policy.safeguards is None:
-        return policy.offer(e)
-    if e.choices.capped or e.max_price is not None:
-        return None
-    plain = policy.replace(safeguards=None).offer(policy.safeguards.as_certified(e))
-    gain = plain.gain if e.doubt is None else np.where(e.doubt[:, None] > 0, policy.offer(e).gain, plain.gain)
-    # A model's regions all cost the same here. One stands for them, since ties are slow to break.
-    first = np.isin(np.arange(len(e.choices)), list(e.choices.first_of.values()))
-    return plain._replace(gain=np.where(first, e.choices.over_regions(np.maximum, gain), -np.inf))
+    test, cells = paired_test(policy, backtest), np.arange(len(backtest)) * len(backtest.choices)
+    prices, cases = [one for one in TESTED if one <= most], [case.estimates for case in cases_of(backtest)]
+    for step, picks in enumerate(picks_by_price(policy, backtest.estimates, cases, prices)):
+        if any(test.margin(backtest.correct.take(cells + choice)) < 0 for choice in picks):
+            return prices[:step]
+    return prices
 
 
 def _more_queries(policy: Any, backtest: Backtest, scores: list[np.ndarray]) -> int | None:

@@ -5,7 +5,10 @@ from scipy.stats import binom
 
 import gar
 from gar.policies import Price
-from gar.policies.search import certify
+from gar.policies.dispatch import at_rest
+from gar.policies.path import picks_by_price
+from gar.policies.safeguards import Safeguards
+from gar.policies.search import TESTED, certify
 
 WORLDS = {
     "plain": {},
@@ -106,3 +109,13 @@ def test_a_target_within_the_noise_of_a_short_log_is_not_called_hopeless():
     best = backtest.log.correct.mean(axis=0).max()
     assert "too short to tell" in tuned(backtest, accuracy=best + 0.01).certificate.remedy
     assert "unlikely to help" in tuned(noisy_backtest(3000)[0], accuracy=0.95).certificate.remedy
+
+
+@pytest.mark.parametrize("guarded", [False, True])
+def test_the_picks_along_the_prices_are_those_of_an_offer_at_each(guarded):
+    backtest = noisy_backtest(300)[0]
+    policy, e = Price(safeguards=Safeguards.of(backtest) if guarded else None), backtest.estimates
+    along = [picks for (picks,) in picks_by_price(policy, e, [e], TESTED)]
+    each = [at_rest((one := policy.replace(price=price)).offer(e), one, e) for price in TESTED]
+    assert np.array_equal(e.choices.model[along], e.choices.model[each])
+    assert len(np.unique(along, axis=0)) > 20

@@ -248,7 +248,9 @@ def test_the_paper_s_tables_on_the_real_studies_are_as_committed(shared):
 @pytest.mark.full
 def test_a_kernel_that_is_starved_of_time_is_only_slower(tmp_path):
     """Its output comes seconds after its reply, as on a loaded machine."""
-    stall = "import time; get_ipython().kernel.iopub_thread.schedule(lambda: time.sleep(6))"
+    stall = """import time
+send = get_ipython().kernel._publish_status
+get_ipython().kernel._publish_status = lambda *some, **more: (time.sleep(5), send(*some, **more))"""
     write_notebook(tmp_path, "00_a", stall)
     status, said = command("--root", tmp_path, "--study", "demo")
     assert status == 0, said

@@ -106,14 +106,16 @@ def table_of(source: str, frame: pd.DataFrame, header: Collection[str], **more: 
 
 def _rows_of(frame: pd.DataFrame, texts: dict[str, str]) -> pd.Index:
     """The rows that hold just these texts."""
+    rows = frame.index
     for name, text in texts.items():
-        if frame.empty:
+        if rows.empty:
             break
-        if pd.api.types.is_numeric_dtype(frame[name]):
-            frame = frame[frame[name].isna() & (not text)]
+        cells = frame[name] if len(rows) == len(frame) else frame[name].loc[rows]
+        if pd.api.types.is_numeric_dtype(cells):
+            rows = rows[cells.isna() & (not text)]
         else:
-            frame = frame[Column("", name, frame[name]).text().isin([text, f"\ufeff{text}"])]
-    return frame.index
+            rows = rows[Column("", name, cells).text().isin([text, f"\ufeff{text}"])]
+    return rows
 
 
 def numbered(frame: pd.DataFrame, first: int) -> pd.DataFrame:

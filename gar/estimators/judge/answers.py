@@ -116,6 +116,10 @@ def _readings(log: Log) -> Iterable[Reading]:
 def read_log(log: Log) -> tuple[Answers, "scipy.sparse.csr_array"]:
     """Every answer of a log, with a words' score of 0, or NaN if it has no text; and a row of its words."""
     shape = log.correct.shape
+    if log.response is None and log.confidence is None and len(log) > 1:  # then every query's read alike
+        answers, words = read_log(log[:1])
+        alike = answers.at(np.zeros(len(log), int))._replace(tokens=log.output_tokens)
+        return alike, scipy.sparse.csr_array((log.correct.size, BUCKETS), dtype=words.dtype)
     signals, hashes, parts = np.empty((*shape, len(SIGNALS) + 1)), np.empty((2, *shape), np.int64), []
     for start in range(0, max(len(log), 1), 1024):  # lists of words take far more memory than arrays
         rows = slice(start, start + 1024)
