@@ -155,7 +155,7 @@ def logistic_weights(ridge: Ridge, Y: np.ndarray) -> tuple[np.ndarray, np.ndarra
     """
     from scipy.optimize import minimize
 
-    seen, scores = ~np.isnan(Y), np.nan_to_num(Y)
+    seen, scores = np.isfinite(Y).astype(float, "C"), np.nan_to_num(Y).copy("C")
     rate = np.nanmean(Y, axis=0)
     variance = rate * (1 - rate)
     penalty = ridge.penalty((scores - rate) * seen) * variance
@@ -170,11 +170,12 @@ def logistic_weights(ridge: Ridge, Y: np.ndarray) -> tuple[np.ndarray, np.ndarra
     def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
         weights, bias = unpacked(flat)
         z = ridge.X @ weights + bias
-        error = (expit(z) - scores) * seen
-        slope = np.vstack([error.sum(axis=0), ridge.basis.T @ (ridge.X.T @ error + penalty * weights)])
-        total = np.vdot(seen, LOGISTIC.cumulant(z) - scores * z) + (penalty * weights**2).sum() / 2
+        cumulant = LOGISTIC.cumulant(z)
+        error = (np.exp(z - cumulant) - scores) * seen
+        slope = np.vstack([error.sum(axis=0), ridge.basis.T @ ((error.T @ ridge.X).T + penalty * weights)])
+        total = np.vdot(seen, cumulant - scores * z) + (penalty * weights**2).sum() / 2
         return total, (slope * unit).ravel()
 
-    # The axes are in standard errors, so each weight ends within a fiftieth of one.
-    options = {"gtol": 0.02, "ftol": 0}
+    # The axes are in standard errors, so each weight ends within a twentieth of one.
+    options = {"gtol": 0.05, "ftol": 0}
     return unpacked(minimize(loss, np.zeros(unit.size), jac=True, method="L-BFGS-B", options=options).x)

@@ -255,6 +255,8 @@ class Backtest:
 
     def untimed(self) -> Self:
         """As if no request came with its time, so that each meets the grid's mean."""
+        if self.log.queries.timestamp is None and self.log.queries.deadline is None:
+            return self
         return self._asking(timestamp=None, deadline=None)
 
     def waiting(self, hours: float = 24) -> Self:

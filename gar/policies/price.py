@@ -1,6 +1,6 @@
 """GAR-Price: one price on carbon, certified to keep an accuracy promise."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar, Self
 
@@ -18,9 +18,10 @@ from gar.policies.choices import Estimates
 from gar.policies.dispatch import Offer
 from gar.policies.options import LEARNT, Option, share
 from gar.policies.paper import PrimalDual
+from gar.policies.result import Result
 from gar.policies.safeguards import Safeguards
 from gar.policies.screen import Screen
-from gar.policies.search import MIN_TASK, TESTED, cases_of, certify, task_prices
+from gar.policies.search import MIN_TASK, TESTED, certify, task_prices
 
 SWEPT = np.r_[1e-4, np.geomspace(0.005, 20, 59)]  # for a frontier
 _LIMITS = ("latency_ms", "gamma_l", "max_cost", "bill_margin")
@@ -107,15 +108,15 @@ class Price(Policy, name="price", label="GAR-Price"):
         if self.price is not None:
             return self
         safeguards = Safeguards.of(backtest)
-        certificate = certify(self.replace(safeguards=safeguards), backtest)
+        certificate, runs = certify(self.replace(safeguards=safeguards), backtest)
         if self.per_task and (most := certificate.price):  # no task pays for what another is spared
             prices = task_prices(self.replace(safeguards=safeguards), backtest, most)
             safeguards = replace(safeguards, task_prices=prices)
-            certificate = certify(self.replace(safeguards=safeguards), backtest, most)
+            certificate, runs = certify(self.replace(safeguards=safeguards), backtest, most)
         if certificate.price is None:
             return self._uncertified(certificate, backtest)
         policy = self.replace(price=certificate.price, accuracies=None, safeguards=safeguards)
-        policy = policy.owing(certificate, backtest)
+        policy = policy.owing(certificate, runs)
         if self.per_task and not safeguards.task_prices:
             return policy.noting(f"No dataset has {MIN_TASK} queries, so only their mix is certified.")
         return policy
@@ -131,16 +132,16 @@ class Price(Policy, name="price", label="GAR-Price"):
             accuracies[backtest.choices.model[best]] += 1
         return self.replace(certificate=certificate, accuracies=accuracies.tolist(), safeguards=None)
 
-    def owing(self, certificate: Certificate, backtest: Backtest) -> Self:
-        """With this certificate for its price, and safeguards that know what each request then owes."""
+    def owing(self, certificate: Certificate, runs: Mapping[Backtest, Result]) -> Self:
+        """With this certificate for its price, and safeguards that know what a request owes in its runs."""
         assert self.safeguards is not None
-        policy, runs = with_shadow_prices(self, backtest.estimates), []
-        for case in cases_of(backtest):
+        judged = []
+        for case, run in runs.items():
             e = case.estimates[:]
             if planner := self.planner(case.choices, case.judge):
                 planner.open(e)
-            runs.append((case, e.final_p, case.replay(policy)))
-        safeguards = self.safeguards.owing(certificate.target, runs, self.keeps_today)
+            judged.append((case, e.final_p, run))
+        safeguards = self.safeguards.owing(certificate.target, judged, self.keeps_today)
         return self.replace(certificate=certificate, safeguards=safeguards)
 
     def sweep(self, backtest: Backtest, points: int) -> dict[float, Self]:

@@ -1,7 +1,7 @@
 """The search for the highest carbon price that still keeps an accuracy promise."""
 
 from collections import Counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from gar.policies.backtest import Backtest
 from gar.policies.caps import with_shadow_prices
 from gar.policies.certificate import Certificate, PairedTest
 from gar.policies.path import picks_by_price
+from gar.policies.result import Result
 
 # Fixed before any data is seen. Testing them in order and stopping at the first failure spends the
 # confidence only once (fixed-sequence testing). Accuracy is not monotone in the price, so no bisection.
@@ -18,7 +19,12 @@ AMPLE = 6  # advice asks for this many times the least that could do, since esti
 MIN_TASK = 100  # the queries that a task needs for a price of its own
 
 
-def certify(policy: Any, backtest: Backtest, most: float = np.inf, candidates: Any = None) -> Certificate:
+class Shown(NamedTuple):
+    certificate: Certificate
+    runs: dict[Backtest, Result]  # of the last price that was tried, in each of `cases_of`
+
+
+def certify(policy: Any, backtest: Backtest, most: float = np.inf, candidates: Any = None) -> Shown:
     """Raise the price of a `Price` until the target cannot be shown, for requests with or without tags.
 
     The final estimators' predictions of their own log prove nothing, but can veto a price: where queries
@@ -27,7 +33,7 @@ def certify(policy: Any, backtest: Backtest, most: float = np.inf, candidates: A
     `candidates` is the policy at each price that has passed, from one that walks the prices itself.
     """
     log, test, cases = backtest.log, paired_test(policy, backtest), cases_of(backtest)
-    passed = list(candidates or _walk(policy, backtest, most))
+    passed = list(candidates or _walk(policy, backtest, most, cases))
 
     # Controllers move as requests come, which the walk left out. So the router itself has the last word.
     own = [] if backtest.in_sample is None else [backtest.final(), backtest.final().untagged()]
@@ -35,9 +41,10 @@ def certify(policy: Any, backtest: Backtest, most: float = np.inf, candidates: A
     for price in reversed(passed or TESTED[:1]):
         candidate = candidates[price] if candidates else policy.replace(price=price, shadow_prices=None)
         candidate = with_shadow_prices(candidate, backtest.estimates)
-        scores = []
-        for case in (backtest, *cases):
-            scores.append(case.replay(candidate).correct)
+        runs, scores = {}, []
+        for case in dict.fromkeys([backtest, *cases]):
+            runs[case] = case.replay(candidate)
+            scores.append(runs[case].correct)
             if price in passed[1:] and test.margin(scores[-1]) < 0:
                 break  # the lowest price has all its scores, for the advice below
         reached = (case.replay(candidate).correct.mean() >= test.target - 1e-12 for case in own)
@@ -48,7 +55,7 @@ def certify(policy: Any, backtest: Backtest, most: float = np.inf, candidates: A
     accuracies, prices = log.correct.mean(axis=0), policy.safeguards.task_prices if policy.safeguards else {}
     tags = Counter(tag for tag in ([] if log.queries.dataset is None else log.queries.dataset) if tag)
     today = policy.keeps_today
-    return Certificate(
+    certificate = Certificate(
         price=certified,
         target=test.target,
         confidence=policy.confidence,
@@ -66,6 +73,7 @@ def certify(policy: Any, backtest: Backtest, most: float = np.inf, candidates: A
         certified_tasks=sorted(tag for tag in tags if certified and prices.get(tag.casefold())),
         conditions=policy.replace(certificate=None).conditions(backtest.choices),
     )
+    return Shown(certificate, {case: runs[case] for case in cases})
 
 
 def task_prices(policy: Any, backtest: Backtest, most: float) -> dict[str, float]:
@@ -74,7 +82,8 @@ def task_prices(policy: Any, backtest: Backtest, most: float) -> dict[str, float
         return {}
     tags = np.array([(tag or "").casefold() for tag in backtest.log.queries.dataset], dtype=object)
     large = sorted(tag for tag, count in Counter(tags).items() if tag and count >= MIN_TASK)
-    return {tag: max(_walk(policy, backtest[tags == tag], most), default=0.0) for tag in large}
+    parts = ((tag, backtest[tags == tag]) for tag in large)
+    return {tag: max(_walk(policy, part, most, cases_of(part)), default=0.0) for tag, part in parts}
 
 
 def paired_test(policy: Any, backtest: Backtest) -> PairedTest:
@@ -87,11 +96,11 @@ def cases_of(backtest: Backtest) -> list[Backtest]:
     return [untimed] if backtest.bare is None else [untimed, untimed.untagged()]
 
 
-def _walk(policy: Any, backtest: Backtest, most: float) -> list[float]:
+def _walk(policy: Any, backtest: Backtest, most: float, cases: list[Backtest]) -> list[float]:
     """The prices that pass, up to the first that does not, or to `most`."""
     test, cells = paired_test(policy, backtest), np.arange(len(backtest)) * len(backtest.choices)
-    prices, cases = [one for one in TESTED if one <= most], [case.estimates for case in cases_of(backtest)]
-    for step, picks in enumerate(picks_by_price(policy, backtest.estimates, cases, prices)):
+    prices, estimates = [one for one in TESTED if one <= most], [case.estimates[:] for case in cases]
+    for step, picks in enumerate(picks_by_price(policy, backtest.estimates, estimates, prices)):
         if any(test.margin(backtest.correct.take(cells + choice)) < 0 for choice in picks):
             return prices[:step]
     return prices

@@ -42,7 +42,7 @@ from gar.router.fitting import (
 from gar.router.settings import OPTIONS, GarSettings
 
 PAPER_QUERIES = 10_000  # the paper's estimator is many regressions, so on a long log it learns from a sample
-CASCADE_POINTS = 20  # of its frontier, since each takes a replay of every call
+CASCADE_POINTS = 12  # of its frontier, since each takes a replay of every call
 
 
 def compare(

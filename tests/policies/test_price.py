@@ -60,7 +60,7 @@ def test_the_final_fitted_router_rarely_misses_with_or_without_tags(world):
 def test_a_looser_promise_gets_a_higher_price():
     backtest = noisy_backtest(2000)[0]
     options = [{"keep": 0.95}, {"keep": 0.9}, {"keep": 0.9, "confidence": 0.5}]
-    first, second, third = (certify(Price(**one), backtest).price for one in options)
+    first, second, third = (certify(Price(**one), backtest).certificate.price for one in options)
     assert first < second < third
 
 
@@ -73,7 +73,7 @@ def test_the_search_stops_at_the_first_failure_though_a_higher_price_would_pass(
 def test_the_price_has_to_hold_for_requests_with_no_tag_too():
     backtest = noisy_backtest(1000)[0]
     blind = backtest.replace(bare=backtest.prediction._replace(p=np.tile([0.6, 0.62, 0.66], (1000, 1))))
-    assert certify(Price(), blind).price < certify(Price(), backtest).price
+    assert certify(Price(), blind).certificate.price < certify(Price(), backtest).certificate.price
 
 
 def test_too_few_queries_certify_nothing_and_the_stated_number_more_would_do():
@@ -83,7 +83,7 @@ def test_too_few_queries_certify_nothing_and_the_stated_number_more_would_do():
     assert not certificate.holds and f"{certificate.more_queries:,} more" in str(certificate)
     assert set(backtest.replay(policy).model) == {certificate.best_model}
     copies = -(-(25 + certificate.more_queries) // 25)
-    assert certify(Price(), backtest[np.tile(np.arange(25), copies)]).holds
+    assert certify(Price(), backtest[np.tile(np.arange(25), copies)]).certificate.holds
 
 
 def test_an_unreachable_target_goes_to_the_most_accurate_model_not_the_largest():

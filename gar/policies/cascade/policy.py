@@ -161,9 +161,9 @@ class Cascade(Price, name="cascade", label="GAR-Cascade"):
             while step + stride < end and passes(step + stride):
                 step += stride
             end = min(end, step + stride)
-        certificate = certify(strict, backtest, candidates=dict(sorted(passed.items())))
+        certificate, runs = certify(strict, backtest, candidates=dict(sorted(passed.items())))
         certificate = replace(certificate, confidence=self.confidence)
-        return passed[certificate.price].owing(certificate, backtest) if certificate.price else None
+        return passed[certificate.price].owing(certificate, runs) if certificate.price else None
 
     def _with_dollar_price(self, backtest: Backtest) -> Self:
         """With the least price on dollars at which whole chains keep the limit on the bill."""
