@@ -48,7 +48,7 @@ class Routers(NamedTuple):
 
 def unguarded(train: Backtest) -> Price:
     """GAR-Price, certified with no safeguards."""
-    certificate = certify(Price(), train)
+    certificate = certify(Price(), train).certificate
     return Price(price=certificate.price) if certificate.holds else train.tune(Price())
 
 
