@@ -1,20 +1,19 @@
 """What comes of a `Setup`: a router that is tuned on one part of a study, and scored on the other."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
+from gar.dashboard.ceiling import settled
 from gar.dashboard.state import Setup
 from gar.metrics import summarise
 from gar.policies import Backtest, Policy, Result
-from gar.policies.ceiling import TOP
 from gar.policies.demand import PERIOD_DAYS
 from gar.router import GARRouter, GarSettings
-from gar.router.coverage import at_rung, ceiling_in_words, under_ceiling
 from gar.router.fitting import Trial
 
 SLACK = 0.01  # a moving price ends this near its budget by chance
@@ -63,23 +62,24 @@ class Outcome:
     backtest: Backtest  # the held-out queries, under the settings
     run: Result
     free: Result  # the same run with no carbon budget; the very same, if that changes no pick
+    least: bool  # whether the budget left it only the least carbon
 
     @classmethod
-    def of(cls, setup: Setup, earlier: Iterable["Outcome"] = ()) -> Self:
+    def of(cls, setup: Setup, earlier: Iterable[Self] = ()) -> Self:
         """It repeats no work of the `earlier` outcomes."""
         key, limits = Tuned.key_of(setup), (setup.wait_hours, setup.ceiling_g)
         alike = [one for one in earlier if one.tuned.key == key]
         for one in alike:
             if (one.setup.wait_hours, one.setup.ceiling_g) == limits:
-                return cls(setup, one.tuned, one.backtest, one.run, one.free)
+                return replace(one, setup=setup)
         tuned = alike[0].tuned if alike else Tuned(setup)
         test, free = tuned.replay(tuned.test, setup.wait_hours)
-        run = free
+        run, least = free, False
         if setup.ceiling_g:
             train, usual = tuned.replay(tuned.train, setup.wait_hours)
             if usual.carbon_g.mean() > setup.ceiling_g:
-                run = under_ceiling(train, test, tuned.router.policy, setup.settings)
-        return cls(setup, tuned, test, run, free)
+                run, least = settled(train, usual, test, tuned.router.policy, setup.ceiling_g)
+        return cls(setup, tuned, test, run, free, least)
 
     @property
     def settings(self) -> GarSettings:
@@ -98,16 +98,10 @@ class Outcome:
     def baseline(self) -> Result:
         return self.tuned.today
 
-    def router(self, noted: bool = False) -> GARRouter:
-        """A fresh router with nothing spent. A carbon price that moves starts where the run left it.
-
-        With `noted`, its notes also weigh the carbon budget as those of `gar.fit` do, which is slow.
-        """
-        tuned, notes = self.tuned.router, self.tuned.router.notes
-        if noted and self.setup.ceiling_g:
-            train, run = self.tuned.replay(self.tuned.train, 0)
-            notes += (ceiling_in_words(train, self.policy, self.settings, run),)
-        router = GARRouter.of(tuned.predictor, tuned.choices, self.policy, self.settings, notes)
+    def router(self) -> GARRouter:
+        """A fresh router with nothing spent. A carbon price that moves starts where the run left it."""
+        tuned = self.tuned.router
+        router = GARRouter.of(tuned.predictor, tuned.choices, self.policy, self.settings, tuned.notes)
         for pacer in router.dispatcher.pacers[:1]:
             pacer.restore(pacer.state() | dict.fromkeys(("price", "base"), float(self.free.price[-1])))
         return router
@@ -127,14 +121,11 @@ class Outcome:
 
     @cached_property
     def budget(self) -> dict[str, Any]:
-        """The `status` of the carbon budget: "holds", "costs" accuracy, is "close", or is "out of reach"."""
-        most_g, free, held = self.setup.ceiling_g or np.inf, Point.of(self.free), Point.of(self.run)
-        least = Point.of(at_rung(self.backtest, self.policy, TOP)) if held.carbon_g > most_g else None
-        if least:
-            status = "out of reach" if least.carbon_g > most_g else "close"
-        else:
-            status = "holds" if np.array_equal(self.run.carbon_g, self.free.carbon_g) else "costs"
-        return {"status": status, "free": free, "held": held, "least": least}
+        """The `status` of the carbon budget: it "holds", "costs" accuracy, or is "out of reach"."""
+        free, held = Point.of(self.free), Point.of(self.run)
+        over = held.carbon_g / (self.setup.ceiling_g or np.inf) - 1
+        status = "out of reach" if self.least and over > 0 else "holds" if held == free else "costs"
+        return {"status": status, "free": free, "held": held, "over": over}
 
     @cached_property
     def least_g(self) -> float | None:

@@ -75,7 +75,7 @@ class Dashboard:
     @property
     def router(self) -> GARRouter:
         """A fresh copy of the router whose results are on screen."""
-        return self.session.outcome.router(noted=True)
+        return self.session.outcome.router()
 
     def close(self) -> None:
         """Stop following the live grid, and take the page away."""

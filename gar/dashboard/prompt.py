@@ -49,9 +49,13 @@ class PromptTab:
         if not self.prompt.value.strip():
             self.answer.value = MACROS.hint("The router answers as you type. No model is called.")
             return
-        router, known = outcome.router(), {"deadline": time.time() + wait_s} if wait_s else {}
+        router, deadline = outcome.router(), time.time() + wait_s if wait_s else None
         decision = router.decide(
-            self.prompt.value, charge=False, cascade=True, dataset=self.dataset.value or None, **known
+            self.prompt.value,
+            charge=False,
+            cascade=True,
+            dataset=self.dataset.value or None,
+            deadline=deadline,
         )
         calls = self._chain(outcome, decision) if outcome.policy.judges else ""
         self.answer.value = MACROS.explanation(router.explain(decision), outcome, calls)

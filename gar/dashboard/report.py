@@ -100,7 +100,7 @@ class ReportTab:
         """A field that is left empty follows the page: today's carbon at its volume, and its PUE."""
         setup, months = without.setup, PERIOD_DAYS[without.setup.period] / PERIOD_DAYS["month"]
         today_kg = float(f"{without.headline['baseline_carbon_g'] * setup.volume / 1000 / months:.3g}")
-        stated = {"baseline_kg": today_kg, "baseline_pue": without.baseline.choices.pue}
+        stated: dict[str, Any] = {"baseline_kg": today_kg, "baseline_pue": without.baseline.choices.pue}
         for name, field in self.fields.items():
             field.view.placeholder = field.quantity.write(stated[name]) if name in stated else " "
             field.show(self._typed.get(name))

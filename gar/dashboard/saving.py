@@ -67,7 +67,7 @@ class SavingPanel:
         self.session.change(Setup(self.session.setup.study, estimators=self.session.setup.estimators))
 
     def _build(self, _: None) -> None:
-        content = self.session.outcome.router(noted=True).to_bytes()
+        content = self.session.outcome.router().to_bytes()
         label = f"Download router.gar ({max(len(content) / 1e6, 0.1):.1f} MB)"
         self.router_link.value = MACROS.download(label, "router.gar", content, "gar-primary")
         self._built_for = self.session.outcome

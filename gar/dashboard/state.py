@@ -113,7 +113,7 @@ class Setup:
 
     def loading(self, settings: GarSettings) -> Self:
         """Exactly these settings. If they name a region where no model is at home, the models spread out."""
-        options = dict(settings) | {"policy": settings.build()}
+        options: dict[str, Any] = dict(settings) | {"policy": settings.build()}
         period, volume = options.pop("period"), options.pop("volume")
         timed = self.over(period) if period not in (None, self.period) else self
         home = replace(timed, options=options, traced=False, volume=volume or timed.volume, before_report={})

@@ -11,11 +11,11 @@ from gar._utils import GarError
 from gar.dashboard.session import Refusal, Session
 from gar.esg.quantities import SPACED_NUMBER, number
 
-_TIME = {"ms": 1, "s": 1e3, "sec": 1e3, "second": 1e3, "min": 6e4, "minute": 6e4}
+_TIME: dict[str, float] = {"ms": 1, "s": 1e3, "sec": 1e3, "second": 1e3, "min": 6e4, "minute": 6e4}
 _TIME |= {"h": 3.6e6, "hr": 3.6e6, "hrs": 3.6e6, "hour": 3.6e6, "d": 8.64e7, "day": 8.64e7, "week": 6.048e8}
-_MASS = {"mg": 1, "g": 1e3, "gram": 1e3, "kg": 1e6, "t": 1e9, "tonne": 1e9}
+_MASS: dict[str, float] = {"mg": 1, "g": 1e3, "gram": 1e3, "kg": 1e6, "t": 1e9, "tonne": 1e9}
 _COUNT = {"request": 1, "k": 1e3, "thousand": 1e3, "m": 1e6, "million": 1e6, "bn": 1e9, "billion": 1e9}
-_SHARE = {"%": 1, "percent": 1}
+_SHARE: dict[str, float] = {"%": 1, "percent": 1}
 _TYPED = re.compile(
     rf"(?P<sign>[-−+]?)(?P<digits>{SPACED_NUMBER})(?P<power>e[-+]?\d{{1,2}})? ?(?P<unit>[a-z%]*)"
 )
@@ -47,7 +47,11 @@ class Quantity:
         if len(text) > 60 or not (typed := _TYPED.fullmatch(plain)):
             raise GarError("it is not a number" if plain else "it needs a number")
         factor = self._factor(typed["unit"]) * float(f"1{typed['power'] or ''}")
-        value = self._meant(typed["digits"], -factor if typed["sign"] in ("-", "−") else factor)
+        # Before an exponent, as in 1.500e3, a mark is a decimal one.
+        digits = typed["digits"] + "000" * bool(
+            typed["power"] and re.fullmatch(r"\d[.,]\d+", typed["digits"])
+        )
+        value = self._meant(digits, -factor if typed["sign"] in ("-", "−") else factor)
         low = self.usual[0] if self.usual else 0
         if self.unit == "%" and not typed["unit"] and value > 0 and (value < 1 or value <= 2 < low):
             raise GarError(f"it could mean {value:g}% or {100 * value:g}%. Type it with the % sign")

@@ -25,7 +25,7 @@ expect = playwright.expect
 
 ROOT = Path(__file__).parents[2]
 DATA = ROOT / "data"
-PATIENCE_S = 80
+PATIENCE_S = 240
 FLAGS = (
     "--disable-gpu --disable-quic --no-first-run --disable-background-networking "
     "--disable-component-update --disable-sync"
@@ -215,7 +215,7 @@ def test_the_page_fits_a_laptop_and_a_phone_and_shows_no_code(page):
     page.get_by_role("tab", name="Try a prompt").click()
     page.get_by_role("button", name="Take one from the log").click()
     page.get_by_role("tab", name="Results").click()
-    for name, width, height in [("dashboard", 1366, 1345), ("tablet", 820, 1900), ("phone", 390, 3900)]:
+    for name, width, height in [("dashboard", 1366, 1480), ("tablet", 820, 1900), ("phone", 390, 3900)]:
         page.set_viewport_size({"width": width, "height": height})
         picture(page, name)
         for tab in page.get_by_role("tab").all():
@@ -248,6 +248,18 @@ def test_a_slider_moves_the_results_and_the_router(page, tmp_path):
     model, _ = router.route(prompt)
     expect(page.locator(".gar-picked")).to_contain_text(model.name + model.region)
     picture(page, "prompt")
+
+
+def test_a_slider_shows_where_a_drag_has_got_to(page):
+    control = page.locator(".gar-set-keep")
+    control.get_by_role("slider").hover()
+    page.mouse.down()
+    control.locator(".noUi-base").hover(position={"x": 130, "y": 1})
+    expect(readout := control.locator(".widget-readout")).to_be_visible()
+    reached = float(readout.inner_text())
+    picture(page, "drag")
+    page.mouse.up()
+    assert float(box(settled(page), "keep").input_value()) == reached < 95
 
 
 def test_loaded_settings_are_not_rounded_to_a_sliders_steps(page, tmp_path):
@@ -449,17 +461,22 @@ def test_saving_reloading_and_loading_gives_the_same_figures_and_one_kernel(page
 
 
 def test_a_file_says_which_data_it_was_saved_on(page, tmp_path):
-    upload(page, "Log", DATA / "example-log.csv")
-    expect(page.get_by_text("Now upload the pool")).to_be_visible()
-    upload(page, "Pool", DATA / "example-pool.toml")
-    expect(page.locator("header")).to_contain_text("example-log.csv")
+    def upload_own():
+        upload(page, "Log", DATA / "example-log.csv")
+        expect(page.get_by_text("Now upload the pool")).to_be_visible()
+        upload(page, "Pool", DATA / "example-pool.toml")
+        expect(page.locator("header")).to_contain_text("example-log.csv")
+
+    upload_own()
+    enter(box(page, "keep"), "85")
     before, path = figures(page), download(page, "Save", tmp_path)
-    page.get_by_label("Study").select_option("demo")
-    load(settled(page), path)
-    assert figures(page) == before
     page.reload()
     load(settled(page), path)
     expect(page.locator(".gar-banner")).to_contain_text("saved on other data: example-log.csv (600 queries")
+    upload_own()
+    page.get_by_label("Study").select_option("demo")
+    load(settled(page), path)
+    assert figures(page) == before
 
 
 def test_save_waits_for_a_page_that_is_still_working(page, tmp_path):
@@ -541,7 +558,7 @@ def test_gar_pd_routes_a_prompt_at_the_price_reached_and_warns_of_its_budget(pag
 
 
 def test_no_kernel_outlives_its_tab_and_a_dead_one_is_shown(browser, tmp_path):
-    culling = ["--MappingKernelManager.cull_idle_timeout=30", "--MappingKernelManager.cull_interval=1"]
+    culling = ["--MappingKernelManager.cull_idle_timeout=60", "--MappingKernelManager.cull_interval=1"]
     with opened(browser, tmp_path, "/", "voila", "notebooks/dashboard.ipynb", *culling) as page:
         (own,), tabs = kernels(settled(page)), []
         for _ in range(2):

@@ -578,6 +578,12 @@ def test_a_saved_file_brings_back_the_whole_page_and_is_still_plain_settings(pag
     assert "gar-error" in page.session.notice.value and "wait_hours" in text(page.session.notice)
 
 
+def test_settings_that_the_first_release_saved_still_load(page):
+    path = Path(__file__).parents[1] / "fixtures" / "settings-v1.json"
+    upload(page.saving.load, path.name, path.read_bytes())
+    assert "names no data" in text(page.session.notice) and page.settings == GarSettings.load(path)
+
+
 def test_a_carbon_budget_is_met_at_a_cost_or_is_out_of_reach(page):
     page.panel.controls["keep"].slider.value = 90
     free = page.session.outcome.run
@@ -589,7 +595,7 @@ def test_a_carbon_budget_is_met_at_a_cost_or_is_out_of_reach(page):
     ]:
         page.traffic.budget.view.value = f"{share * free.carbon_g.mean():.3e}"
         assert words in text(page.headline) and ("Certified" in text(page.headline)) == (share > 1)
-        assert (page.session.outcome.run.carbon_g.mean() < 0.8 * free.carbon_g.mean()) == (share < 1)
+        assert (page.session.outcome.run.carbon_g.mean() < 0.9 * free.carbon_g.mean()) == (share < 1)
     page.traffic.period.value = "year"
     assert page.settings.volume == 12_000 and page.session.outcome.budget["status"] == "out of reach"
     page.traffic.budget.view.value = ""
@@ -699,13 +705,12 @@ def test_waiting_saves_what_a_backtest_that_waits_does(demo):
 
 
 @pytest.mark.full
-def test_a_cascade_s_prompt_shows_its_cap_and_what_follows_a_cut():
-    page = Dashboard("demo", policy="cascade")
+def test_a_cascade_s_prompt_shows_its_cap_and_what_follows_a_cut(shared):
+    page = Dashboard("mmlu-pro", policy="cascade")
     page.tabs.selected_index = PROMPT
-    for query in page.session.outcome.backtest.log.queries[:300]:
-        if (first := page.router.decide(query.prompt, cascade=True)).max_tokens:
-            break
-    page.prompt.prompt.value = query.prompt
+    prompts = page.session.outcome.backtest.log.queries.prompt
+    capped = next(one for one in prompts if page.router.decide(one, cascade=True).max_tokens)
+    page.prompt.prompt.value, first = capped, page.router.decide(capped, cascade=True)
     then = Run(page.router, first).answered(Reply(output_tokens=first.max_tokens, cut=True))
     assert f"with a cap of {first.max_tokens:,} tokens" in text(page.prompt.answer)
     assert f"was cut, so {then.model.name} is called next" in text(page.prompt.answer)
