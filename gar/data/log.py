@@ -60,7 +60,8 @@ class Log:
     def replace(self, **changes: Any) -> Self:
         if "energy_wh" in changes:  # figures that a caller puts in are taken as measured
             changes.setdefault("modelled", None)
-        if changes.keys() & {"queries", "response", "confidence"}:
+        prompts = changes.get("queries", self.queries).prompt
+        if prompts is not self.queries.prompt or changes.keys() & {"response", "confidence"}:
             changes.setdefault("parsed", None)
         return replace(self, **changes)
 
