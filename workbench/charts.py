@@ -289,3 +289,16 @@ def deadlines(saved: pd.DataFrame) -> Axes:
     ax.minorticks_off()
     ax.legend()
     return ax
+
+
+def regret(runs: pd.DataFrame) -> Axes:
+    """Regret against the length of a run, for each size of step, beside the square root."""
+    ax, runs = style.figure(height=3.2)[1], runs.reset_index()
+    for step, part in runs.groupby("step"):
+        plots.estimates(part, "T", "regret", ax, f"With {step}")
+    lengths = runs["T"].unique()
+    root = runs["regret"].iloc[0] * np.sqrt(lengths / lengths[0])
+    ax.plot(lengths, root, ":", color=INK, label="The square root of T")
+    style.log_scale(ax)
+    ax.set(yscale="log", xlabel="Requests, T", ylabel="Regret (multiples of B)")
+    return plots.legend(ax)

@@ -8,15 +8,16 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from gar.dashboard.ceiling import settled
 from gar.dashboard.state import Setup
 from gar.metrics import summarise
 from gar.policies import Backtest, Policy, Result
 from gar.policies.demand import PERIOD_DAYS
 from gar.router import GARRouter, GarSettings
+from gar.router.coverage import settled
 from gar.router.fitting import Trial
 
 SLACK = 0.01  # a moving price ends this near its budget by chance
+SAMPLE = 900  # of the tuning queries to settle a budget on, since a ceiling takes them one at a time
 
 
 class Tuned:
@@ -78,7 +79,7 @@ class Outcome:
         if setup.ceiling_g:
             train, usual = tuned.replay(tuned.train, setup.wait_hours)
             if usual.carbon_g.mean() > setup.ceiling_g:
-                run, least = settled(train, usual, test, tuned.router.policy, setup.ceiling_g)
+                run, least = settled(train, usual, test, tuned.router.policy, setup.ceiling_g, SAMPLE)
         return cls(setup, tuned, test, run, free, least)
 
     @property

@@ -44,8 +44,8 @@ class Log:
     # Where a cell is the mean of several runs, those two are of one run. These are that run's, or else NaN.
     own_correct: np.ndarray | None = None
     own_tokens: np.ndarray | None = None
-    parsed: np.ndarray | None = None  # each answer as a judge reads it, so that it is read only once
     served_by: np.ndarray | None = None  # (queries,): the model that served each in the traffic, or None
+    parsed: np.ndarray | None = None  # each answer as a judge reads it, so that it is read only once
 
     @property
     def complete(self) -> np.ndarray:

@@ -83,7 +83,7 @@ class Queries:
     deadline: np.ndarray | None = None
     session_id: np.ndarray | None = None
     parsed: np.ndarray | None = None  # each prompt as some features read it, so that it is read only once
-    parsed_by: object = None  # the function that read them
+    parsed_by: object = None  # what tells that reading from any other
     weighted: bool = False  # whether the features' scales say how much each matters, so must be kept
     tag_columns: int = 0  # how many of the leading features encode the dataset
 

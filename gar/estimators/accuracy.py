@@ -34,8 +34,6 @@ class LogisticAccuracyEstimator(AccuracyEstimator):
         self._weighted = queries.weighted
         self._fitted_on = X, Y
         self.temperature_ = np.ones(len(self.pool))
-        self.weights_, self.bias_ = np.zeros((X.shape[1], Y.shape[1])), np.zeros(Y.shape[1])
-        self.classifiers_: dict[int, Any] = {}
         self._fit(X, Y)
         return self
 
@@ -61,9 +59,8 @@ class LogisticAccuracyEstimator(AccuracyEstimator):
             # The last term holds T at 1 where the labels say nothing of it.
             return float((LOGISTIC.cumulant(z) - y * z).sum() + log_temperature**2 / 2)
 
-        for model, seen in enumerate(~np.isnan(Y.T)):
-            best = minimize_scalar(loss, bounds=(-3, 3), args=(logits[seen, model], Y[seen, model]))
-            self.temperature_[model] = np.exp(best.x)
+        scored = ((z[seen], y[seen]) for z, y, seen in zip(logits.T, Y.T, ~np.isnan(Y.T), strict=True))
+        self.temperature_ = np.exp([minimize_scalar(loss, bounds=(-3, 3), args=one).x for one in scored])
         return self
 
     def predict(self, queries: QueriesLike, calibrated: bool = True) -> np.ndarray:
@@ -87,38 +84,34 @@ class LogisticAccuracyEstimator(AccuracyEstimator):
 
     def _fit(self, X: np.ndarray, Y: np.ndarray) -> None:
         rate = np.nansum(Y, axis=0) / (~np.isnan(Y)).sum(axis=0).clip(1)
-        self.bias_ = scipy.special.logit(rate.clip(SURE, 1 - SURE))
-        varies = np.flatnonzero((rate > 0) & (rate < 1))  # the others are always right, or never
+        weights, bias = np.zeros((X.shape[1], len(rate))), scipy.special.logit(rate.clip(SURE, 1 - SURE))
+        varies, classifiers = np.flatnonzero((rate > 0) & (rate < 1)), {}  # others are always right, or never
         if self.classifier is not None:
-            self.bias_[varies] = 0
-            self._fit_classifiers(X, Y, varies)
+            classifiers = {model: self._classifier_for(X, Y[:, model]) for model in varies.tolist()}
         elif len(varies):
             Z, centre, scale = standardised(X, self._weighted)
-            weights, bias = logistic_weights(Ridge(Z), Y[:, varies])
-            self.weights_[:, varies] = weights / scale[:, None]
-            self.bias_[varies] = bias - centre / scale @ weights
+            slopes, intercepts = logistic_weights(Ridge(Z), Y[:, varies])
+            weights[:, varies], bias[varies] = slopes / scale[:, None], intercepts - centre / scale @ slopes
+        self.classifiers_: dict[int, Any] = classifiers
+        self.bias_, self.weights_ = bias, weights
 
-    def _fit_classifiers(self, X: np.ndarray, Y: np.ndarray, models: np.ndarray) -> None:
+    def _classifier_for(self, X: np.ndarray, y: np.ndarray) -> Any:
         from sklearn.base import clone
         from sklearn.utils.validation import has_fit_parameter
 
-        for model in models.tolist():
-            seen = ~np.isnan(Y[:, model])
-            rows, classes, weight = as_classes(Y[seen, model])
-            rows = np.flatnonzero(seen)[rows]
-            if has_fit_parameter(self.classifier, "sample_weight") and (weight < 1).any():
-                self.classifiers_[model] = clone(self.classifier).fit(X[rows], classes, sample_weight=weight)
-            else:  # a partial score becomes one class, drawn with that chance
-                drawn = np.random.default_rng(0).random(seen.sum()) < Y[seen, model]
-                self.classifiers_[model] = clone(self.classifier).fit(X[seen], drawn)
+        X, y = X[seen := ~np.isnan(y)], y[seen]
+        rows, classes, weight = as_classes(y)
+        if has_fit_parameter(self.classifier, "sample_weight") and (weight < 1).any():
+            return clone(self.classifier).fit(X[rows], classes, sample_weight=weight)
+        # A partial score becomes one class, drawn with that chance.
+        return clone(self.classifier).fit(X, np.random.default_rng(0).random(len(y)) < y)
 
     def _out_of_fold_logits(self, X: np.ndarray, Y: np.ndarray) -> np.ndarray:
         logits = np.zeros(Y.shape)
         fold = np.random.default_rng(0).permutation(len(X)) % FOLDS
         for k in np.unique(fold) if len(X) > 1 else []:
             other = LogisticAccuracyEstimator(self.pool, self.classifier)
-            other.weights_, other.bias_ = np.zeros_like(self.weights_), np.zeros_like(self.bias_)
-            other.classifiers_, other._weighted = {}, self._weighted
+            other._weighted = self._weighted
             other._fit(X[fold != k], Y[fold != k])
             logits[fold == k] = other._logits(X[fold == k])
         return logits

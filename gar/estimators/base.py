@@ -33,9 +33,14 @@ class LearnedEstimator(ABC):
 
     weights_: np.ndarray  # (features, models). Our estimators end in one matrix product, for speed.
     bias_: np.ndarray
+    _edits = 0  # so that a copy of its weights can tell when it is out of date
 
     def __init__(self, pool: ModelPool) -> None:
         self.pool = pool
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        super().__setattr__("_edits", self._edits + 1)
 
     @abstractmethod
     def fit(self, queries: QueriesLike, values: PerModel, /) -> Self:

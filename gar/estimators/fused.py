@@ -24,16 +24,19 @@ class Fused:
     def of(cls, accuracy: Any, latency: Any, length: Any, novelty: Any) -> "Fused | None":
         """None unless all are ours, with no subclass or classifier, and fitted on as many features."""
         steps = [one for one in (accuracy, latency, length) if one is not None]
-        if not all(type(one) in _OURS and hasattr(one, "weights_") and one.log_linear() for one in steps):
+        as_written = (type(one) in _OURS and "predict" not in vars(one) for one in steps)
+        if not (all(as_written) and all(hasattr(one, "weights_") and one.log_linear() for one in steps)):
             return None
         widths = {len(one.weights_) for one in (*steps, novelty) if one is not None}
         return cls(accuracy, latency, length, novelty) if len(widths) == 1 else None
 
     def __init__(self, accuracy: Any, latency: Any, length: Any, novelty: Any) -> None:
         self._latency, self._length, self._novelty = latency, length, novelty
-        self._fitted = [(one, one.weights_) for one in (accuracy, latency, length) if one is not None]
-        self._accuracy = accuracy
-        self._temperature = accuracy.temperature_.tobytes() if hasattr(accuracy, "temperature_") else None
+        self._fitted = [(one, one._edits) for one in (accuracy, latency, length) if one is not None]
+        for one, _ in self._fitted:  # a change in place would go unseen, so it is refused
+            for name in ("weights_", "bias_", "temperature_", "longest_"):
+                if isinstance(array := getattr(one, name, None), np.ndarray):
+                    array.flags.writeable = False
         parts = [one.log_linear() for one, _ in self._fitted]
         self._joined = LogLinear._make(np.atleast_2d(np.hstack(term)) for term in zip(*parts, strict=True))
         self._weights, self._bias, _ = self._joined
@@ -41,15 +44,13 @@ class Fused:
             self._weights = np.hstack([self._weights, novelty.weights_])
             self._bias = np.hstack([self._bias, novelty.intercepts(novelty.bias_)[None]])
         models = len(accuracy.bias_)
+        # Those of accuracy, latency and length. Length is last, whether or not there is latency.
         self._columns = [np.s_[:, a:b] for a, b in ((0, models), (models, 2 * models), (-models, None))]
         self._ours, self._rest = np.s_[:, : models * len(parts)], np.s_[:, models * len(parts) :]
 
     def is_stale(self) -> bool:
-        """Whether an estimator has been fitted or calibrated again since."""
-        for one, weights in self._fitted:
-            if one.weights_ is not weights:
-                return True
-        return self._temperature is not None and self._accuracy.temperature_.tobytes() != self._temperature
+        """Whether an estimator has been fitted, calibrated or otherwise changed since."""
+        return bool([one for one, edits in self._fitted if one._edits != edits])
 
     def predict(self, queries: Queries) -> Outputs | None:
         """None for features of another shape, or a NaN. The estimators themselves then say what is wrong."""

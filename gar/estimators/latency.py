@@ -43,14 +43,13 @@ class QuantileLatencyEstimator(LatencyEstimator):
         train, check = zip(*map(self._split, Y.T), strict=True)
         self.regressors_: dict[int, Any] = {}
         if self.regressor is None:
-            weights, self.bias_, predicted = self._fit_linear(Z, Y, train, queries.weighted)
+            weights, bias, predicted = self._fit_linear(Z, Y, train, queries.weighted)
         else:
-            weights, self.bias_ = np.zeros((Z.shape[1], len(train))), np.zeros(len(train))
+            weights, bias = np.zeros((Z.shape[1], len(train))), np.zeros(len(train))
             predicted = self._fit_regressors(Z, Y, train, check)
         for model, rows in enumerate(check):
-            self.bias_[model] += (
-                conformal_quantile((Y[:, model] - predicted[:, model])[rows], self.quantile) + 1e-9
-            )
+            bias[model] += conformal_quantile((Y[:, model] - predicted[:, model])[rows], self.quantile) + 1e-9
+        self.bias_ = bias
         self.weights_, self.token_weights_ = weights[: X.shape[1]], weights[X.shape[1] :]
         return self
 

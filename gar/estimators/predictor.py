@@ -203,7 +203,7 @@ def _unfitted(given: Any, kind: Any, pool: ModelPool) -> Any:
     if isinstance(given, kind):
         made = deepcopy(given)
         made.pool = pool
-    elif hasattr(given, "get_params") and not (isinstance(given, type) and issubclass(given, kind)):
+    elif hasattr(given, "__sklearn_tags__") and not (isinstance(given, type) and issubclass(given, kind)):
         from sklearn.base import is_classifier, is_regressor
 
         made = given() if isinstance(given, type) else given

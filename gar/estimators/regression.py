@@ -122,7 +122,8 @@ def glm(
             [(x * w) @ x.T for x, w in zip(terms, weight * family.variance(mean), strict=True)]
         )
         pull = curvature @ coefficients[..., None] + terms @ (weight * (y - mean))[..., None]
-        # Solve for the shared part with the models' own parts eliminated, and then for those.
+        # Near here, a model's loss is c'Hc / 2 - pull'c, for its `curvature` H. Its own part is solved for
+        # given the shared one, which leaves (I + H own²)⁻¹ [H, pull]. Their sum sets the shared part.
         left = np.linalg.solve(eye + curvature * own**2, np.concatenate([curvature, pull], axis=2))
         total = spread[0, :, None] * left.sum(axis=0)
         common = np.linalg.solve(eye + total[:, :-1] * spread[0], total[:, -1])

@@ -4,8 +4,9 @@ from gar.policies.backtest import Backtest
 from gar.policies.base import POLICIES, Policy, built_in, policy_named
 from gar.policies.budget import Budget
 from gar.policies.cascade import Cascade
-from gar.policies.choices import Choices, Estimates
+from gar.policies.choices import Choices
 from gar.policies.controllers import Controller
+from gar.policies.estimates import Estimates
 from gar.policies.options import LEARNT, Option
 from gar.policies.paper import Epsilon, Fixed, PrimalDual, Target
 from gar.policies.price import Price

@@ -14,8 +14,9 @@ from gar.estimators.predictor import Prediction
 from gar.grid.times import HOUR_S
 from gar.policies.bill import bill_margin
 from gar.policies.caps import with_shadow_prices
-from gar.policies.choices import Choices, Estimates
+from gar.policies.choices import Choices
 from gar.policies.dispatch import Dispatcher, Picks, Rule, refuse_nan
+from gar.policies.estimates import Estimates
 from gar.policies.result import Calls, Result, as_called
 
 R = TypeVar("R", bound=Rule)

@@ -12,9 +12,9 @@ import numpy as np
 
 from gar._utils import carbon
 from gar.grid.times import DAY_S, HOUR_S
-from gar.policies.choices import Estimates
 from gar.policies.controllers import Controller
 from gar.policies.demand import FADE, SLOTS, Book, flat, page, period_of, to_come, unflat
+from gar.policies.estimates import Estimates
 
 PRESSED = "the carbon ceiling came before the accuracy target"
 BELOW_FLOOR = "below the accuracy floor"  # the one limit of a policy that gives way

@@ -74,8 +74,10 @@ class Controller:
     def restore(self, state: dict[str, Any]) -> None:
         vars(self).update({key: copy(state[key]) for key in self.moving})
 
-    def __init_subclass__(cls) -> None:
-        if "steer" in vars(cls) and "steer_among" not in vars(cls):  # an inherited one would go round it
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        nearest = next(vars(one) for one in cls.__mro__ if {"steer", "steer_among"} & vars(one).keys())
+        if "steer_among" not in nearest:  # one from further up would go round this `steer`
             cls.steer_among = Controller.steer_among  # type: ignore[method-assign]
 
 

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gar.policies.backtest import Backtest, numbered_tags
-from gar.policies.bill import with_dollar_price
+from gar.policies.caps import with_shadow_prices
+from gar.policies.dispatch import Dispatcher
 
 STEPS = 12
 SCAN = np.linspace(0, 1, 21).tolist()
@@ -31,9 +32,19 @@ class Search(NamedTuple):
         return self.accuracy >= self.aim - 1e-12
 
 
-def accuracy_at(backtest: Backtest, policy: Any, tau: float) -> float:
-    policy = with_dollar_price(replace(policy, tau=tau), backtest.estimates)
-    return float(backtest.replay(policy).correct.mean())
+def accuracy_at(backtest: Backtest, policy: Any, tau: float, guarded: bool = False) -> float:
+    """The guards of region caps and of the bill take requests one at a time, so unless it is `guarded`, only
+    their starting prices hold those limits.
+    """
+    policy = with_shadow_prices(replace(policy, tau=tau), backtest.estimates)
+    if guarded or not _limited(backtest, policy):
+        return float(backtest.replay(policy).correct.mean())
+    dispatcher = Dispatcher(policy, backtest.choices, backtest.judge).without_controllers()
+    return float(policy.play(backtest, dispatcher).correct.mean())
+
+
+def _limited(backtest: Backtest, policy: Any) -> bool:
+    return bool(backtest.choices.capped or policy.max_cost)
 
 
 def best_reachable(backtest: Backtest, policy: Any) -> tuple[float, float]:
@@ -51,15 +62,24 @@ def search_floor(
     It starts at `top`, which is what `best_reachable` gives.
     """
     low, (high, reached), path = 0.0, top or best_reachable(backtest, policy), []
+    highest = high
     if (at_zero := accuracy_at(backtest, policy, 0.0)) >= aim:
-        return Search(0.0, at_zero, aim, [Step(low, high, 0.0, at_zero)])
-    for _ in range(STEPS if reached >= aim else 0):
+        high, reached, path = 0.0, at_zero, [Step(low, high, 0.0, at_zero)]
+    for _ in range(STEPS if reached >= aim > at_zero else 0):
         tau = (low + high) / 2
         path.append(Step(low, high, tau, accuracy := accuracy_at(backtest, policy, tau)))
         if accuracy >= aim:
             high, reached = tau, accuracy
         else:
             low = tau
+    if _limited(backtest, policy):  # the router with its guards has the last word
+        steps = {min(high + rise, highest) for rise in [0, *np.geomspace(0.002, 1, 10).tolist()]}
+        tried = {}
+        for tau in sorted(steps):
+            tried[tau] = accuracy_at(backtest, policy, tau, guarded=True)
+            if tried[tau] >= aim:
+                break
+        high, reached = max(tried.items(), key=lambda item: item[1])
     return Search(high, reached, aim, path)
 
 

@@ -30,10 +30,12 @@ def picks_by_price(
 
 
 def _picker(policy: Any, e: Estimates) -> Picker:
+    """It relies on what holds for every policy: a gain and a cost do not depend on the carbon price."""
     choices, safeguards = e.choices, policy.safeguards
     if safeguards is None and not policy.max_cost:
         offer = policy.offer(e)
         return lambda tuned, run: _along(offer.gain, offer.cost + shadow_prices_of(tuned, choices), e, run)
+    # The short cut below is what `Safeguards.offer` comes to, if all of a model's regions serve alike.
     by_region = e.allowed is not None or (policy.latency_ms and choices.network_ms.any())
     if safeguards is None or e.max_price is not None or (by_region and (choices.capped or policy.max_cost)):
         return lambda tuned, run: (at_rest((one := tuned.replace(price=p)).offer(e), one, e) for p in run)
@@ -45,11 +47,12 @@ def _picker(policy: Any, e: Estimates) -> Picker:
     first = np.array(sorted(choices.first_of.values()))
     usd = usual.cost_usd if policy.max_cost else np.zeros(gain.shape)
     arrays = choices.over_regions(np.maximum, gain), usd, e.p, e.latency_ms, e.carbon_g
-    gain, usd, *ties = (array[:, first] for array in arrays)
+    gain, usd, p, latency_ms, carbon_g = (array[:, first] for array in arrays)
+    ties = Estimates(choices, p, latency_ms, carbon_g)
 
     def pick(tuned: Any, run: list[float]) -> np.ndarray:
         cost = safeguards.crowded(plain.cost, usual, tuned)[:, first]
-        return first[_along(gain - tuned.dollar_price * usd, cost, Estimates(choices, *ties), run)]
+        return first[_along(gain - tuned.dollar_price * usd, cost, ties, run)]
 
     return pick
 

@@ -14,8 +14,8 @@ from gar.policies.base import Policy
 from gar.policies.bill import overruns
 from gar.policies.caps import with_shadow_prices
 from gar.policies.certificate import Certificate
-from gar.policies.choices import Estimates
 from gar.policies.dispatch import Offer
+from gar.policies.estimates import Estimates
 from gar.policies.options import LEARNT, Option, share
 from gar.policies.paper import PrimalDual
 from gar.policies.result import Result

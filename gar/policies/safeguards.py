@@ -13,8 +13,8 @@ import numpy as np
 from gar._utils.rows import greatest
 from gar.data.pool import JOULES_PER_WH
 from gar.policies.backtest import Backtest
-from gar.policies.choices import Estimates
 from gar.policies.dispatch import NOISE, Offer, shadow_prices_of
+from gar.policies.estimates import Estimates
 from gar.policies.result import Result
 
 FLAGGED = 0.008  # the share of requests like the log's that are taken for unlike it

@@ -8,6 +8,7 @@ import numpy as np
 from gar.policies.backtest import Backtest
 from gar.policies.caps import with_shadow_prices
 from gar.policies.certificate import Certificate, PairedTest
+from gar.policies.dispatch import NOISE
 from gar.policies.path import picks_by_price
 from gar.policies.result import Result
 
@@ -47,7 +48,7 @@ def certify(policy: Any, backtest: Backtest, most: float = np.inf, candidates: A
             scores.append(runs[case].correct)
             if price in passed[1:] and test.margin(scores[-1]) < 0:
                 break  # the lowest price has all its scores, for the advice below
-        reached = (case.replay(candidate).correct.mean() >= test.target - 1e-12 for case in own)
+        reached = (case.replay(candidate).correct.mean() >= test.target - NOISE for case in own)
         if passed and min(map(test.margin, scores)) >= 0 and all(reached):
             certified = price
             break

@@ -24,16 +24,32 @@ def at_rung(backtest: Backtest, policy: Any, rung: int) -> Result:
 
 
 def under_ceiling(train: Backtest, test: Backtest, policy: Any, settings: GarSettings) -> Result:
-    """A run on `test`, at the least price that holds the ceiling on `train`. With no volume, it is free."""
+    """A run on `test`, at the price that holds the ceiling on `train`. With no volume, it is free."""
     most_g = settings.ceiling_g or (settings.volume and 1000 * (settings.budget_kg or 0) / settings.volume)
-    if not most_g:
+    if not most_g or (usual := train.replay(policy)).carbon_g.mean() <= most_g:
         return test.replay(policy)
-    train = _sample(train)
-    return at_rung(test, policy, _lowest(lambda rung: at_rung(train, policy, rung).carbon_g.mean() <= most_g))
+    return settled(train, usual, test, policy, most_g)[0]
 
 
-def _sample(backtest: Backtest) -> Backtest:
-    return backtest[:: -(-len(backtest) // MAX_REQUESTS)]
+def settled(
+    train: Backtest, usual: Result, test: Backtest, policy: Any, most_g: float, sample: int = MAX_REQUESTS
+) -> tuple[Result, bool]:
+    """The run on `test`, and whether it takes the least carbon. `usual` is `train` with no ceiling.
+
+    Like a live ceiling, it shares the requests between two neighbouring prices, so as to end on `most_g`.
+    """
+    every = -(-len(train) // sample)
+    some, scale = train[::every], usual.carbon_g.mean() / usual.carbon_g[::every].mean()
+
+    @cache
+    def grams(rung: int) -> float:
+        return float(scale * at_rung(some, policy, rung).carbon_g.mean() if rung else usual.carbon_g.mean())
+
+    rung = _lowest(lambda one: grams(one) <= most_g)
+    ceiling, least = FixedCeiling(policy.in_force, rung), grams(rung) > most_g
+    if not least:
+        ceiling.eased = (most_g - grams(rung)) / (grams(rung - 1) - grams(rung))
+    return policy.play(test, Dispatcher(policy, test.choices, test.judge, ceiling)), least
 
 
 def _lowest(enough: Callable[[int], bool]) -> int:
@@ -44,7 +60,7 @@ def ceiling_in_words(backtest: Backtest, policy: Any, settings: GarSettings, run
     """`run` is what the tuned policy does with no ceiling. With none in the settings, there are no words."""
     if settings.period is None:
         return ""
-    sample = _sample(backtest)
+    sample = backtest[:: -(-len(backtest) // MAX_REQUESTS)]
 
     @cache
     def point(rung: int) -> tuple[float, float]:

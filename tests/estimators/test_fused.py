@@ -49,12 +49,22 @@ def test_an_estimator_that_is_calibrated_or_fitted_again_is_followed():
         lambda: accuracy.calibrate_temperature(TRAIN, ~LABELS),
         lambda: accuracy.fit(TRAIN, ~LABELS),
         lambda: latency.fit(TRAIN, 2 * SIZES),
+        lambda: setattr(latency, "bias_", latency.bias_ + 1),
+        lambda: setattr(accuracy, "temperature_", 2.0),
+        lambda: setattr(accuracy, "predict", lambda queries: np.full((3, 3), 0.5)),
     ):
         change()
         for found in (predictor.predict(new), predictor.predict(new)):
             np.testing.assert_allclose(found[:2], [accuracy.predict(new), latency.predict(new)], rtol=1e-9)
         seen.add(np.round(found[:2], 6).tobytes())
-    assert len(seen) == 4
+    assert len(seen) == 7
+
+
+def test_a_change_in_place_is_refused_and_not_passed_over():
+    accuracy = LogisticAccuracyEstimator(POOL).fit(TRAIN, LABELS)
+    Predictor(accuracy, None, None, None, pool=POOL).predict(TRAIN[:1])
+    with pytest.raises(ValueError, match="read-only"):
+        accuracy.weights_[0] = 0
 
 
 @pytest.mark.parametrize(

@@ -2,9 +2,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from builders import make_backtest, make_router, query, random_queries
+from builders import make_backtest, make_router, noisy_backtest, query, random_queries
 
-from gar.policies import Budget, PrimalDual
+from gar.policies import Budget, Price, PrimalDual
+from gar.policies.caps import RegionCaps
 
 
 def traffic(n=3000, seed=0):
@@ -93,3 +94,20 @@ def test_the_accounts_are_exact_under_threads():
         )
     assert router.dispatcher.pacers[0].count == 400
     assert router.dispatcher.pacers[0].spent * 0.3 == pytest.approx(sum(grams))
+
+
+def test_a_steer_from_a_mixin_is_not_passed_over_in_a_batch():
+    class NoFirst:
+        def steer(self, values, *rest):
+            return [-np.inf, *super().steer(values, *rest)[1:]]
+
+    class Mixed(NoFirst, RegionCaps):
+        pass
+
+    class Barring(Price, listed=False):
+        def controllers(self, choices):
+            return [Mixed([1.0], [0] * len(choices))]
+
+    backtest = noisy_backtest(200)[0]
+    assert 0 in backtest.replay(Price(price=50.0)).choice
+    assert 0 not in backtest.replay(Barring(price=50.0)).choice

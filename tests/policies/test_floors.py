@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
-from builders import make_backtest
+from builders import make_backtest, make_pool, noisy_backtest
 
+from gar import GarSettings
 from gar.policies import Policy
 from gar.policies.floors import search_floor, search_floors
 
@@ -29,3 +30,11 @@ def test_each_dataset_aims_at_the_same_share_of_its_best():
     backtest = ladder(np.repeat([1, 0.5], [100, 200]), ["a"] * 100 + ["b"] * 200)
     searches, _ = search_floors(backtest, Policy(), target=0.6)
     assert {tag: search.aim for tag, search in searches.items()} == pytest.approx({"a": 0.8, "b": 0.4})
+
+
+@pytest.mark.parametrize("keep", [0.85, 0.9, 0.95])
+def test_a_floor_that_is_tuned_under_a_cap_reaches_its_aim_with_the_guard_on(keep):
+    pool = make_pool().placed("DE", "FR")
+    backtest = noisy_backtest(600, pool=pool)[0].workload(GarSettings(region_caps={"FR": 0.3}))
+    run = backtest.replay(backtest.tune(Policy(keep=keep)))
+    assert keep <= run.correct.mean() / backtest.log.correct.mean(axis=0).max() < keep + 0.02

@@ -74,12 +74,12 @@ def test_the_tour_lists_every_other_notebook():
     assert listed == [path.name for path in sorted(ROOT.glob("notebooks/*.ipynb"))[1:]]
 
 
-def test_the_saved_tour_routes_its_prompt_to_a_smaller_model_with_a_certificate():
+def test_the_saved_tour_prints_an_easy_and_a_hard_prompt_that_go_to_different_models():
     outputs = [output for cell in cells(NUMBERED[0], "code") for output in cell["outputs"]]
-    said = "\n".join("".join(output.get("data", {}).get("text/markdown", "")) for output in outputs)
-    prompt, pick = re.search(r"The prompt: “(.+)”\nThe pick: (\S+),", said).groups()
-    assert prompt in source(NUMBERED[0], "code") and pick != "llama-3.1-70b"
-    assert "not certified" not in said.lower()
+    said = "".join("".join(output.get("text", "")) for output in outputs)
+    picks = dict(re.findall(r"(.+)\n +goes to (\S+),", said))
+    assert all(prompt in source(NUMBERED[0], "code") for prompt in picks)
+    assert list(picks.values()) == ["gemma-2-27b", "llama-3.1-70b"]
 
 
 def test_the_package_never_imports_seaborn():

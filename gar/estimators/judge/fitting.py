@@ -151,7 +151,10 @@ def _pairs(news: News, correct: np.ndarray, counts: np.ndarray, p: np.ndarray, f
 
 
 def _logistic(X: np.ndarray, y: np.ndarray, offset: np.ndarray, penalty: float = 1, start: Any = None) -> Any:
-    """A logistic regression that is shrunk toward an `offset`, which scikit-learn's cannot be given."""
+    """A logistic regression that is shrunk toward an `offset`.
+
+    It is run hundreds of times, each from the last fold's answer and to less precision than `glm`.
+    """
     weights = np.zeros(X.shape[1]) if start is None else start.copy()
     columns, ridge = np.ascontiguousarray(X.T), penalty * np.eye(len(weights))
     for _ in range(50):

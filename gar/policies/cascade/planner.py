@@ -8,8 +8,9 @@ from gar._utils import GarError
 from gar.data.efforts import thinking_budget
 from gar.estimators.judge import Belief, Judge
 from gar.policies.cascade.chains import BARRED, LATE, NO_CUT, Chains
-from gar.policies.choices import Choices, Estimates
+from gar.policies.choices import Choices
 from gar.policies.dispatch import CHUNK, Dispatcher, Offer, shadow_prices_of
+from gar.policies.estimates import Estimates
 from gar.policies.safeguards import Doubt
 
 MEMORY = 50  # about how many answers the watch on lengths looks back on

@@ -18,8 +18,9 @@ from gar.policies.cascade.chains import Plan
 from gar.policies.cascade.planner import Planner
 from gar.policies.cascade.planning import planned, with_cut_price
 from gar.policies.certificate import Certificate
-from gar.policies.choices import Choices, Estimates
+from gar.policies.choices import Choices
 from gar.policies.dispatch import CHUNK, Dispatcher
+from gar.policies.estimates import Estimates
 from gar.policies.options import LEARNT, Option, share
 from gar.policies.price import Price
 from gar.policies.result import Calls, Result
