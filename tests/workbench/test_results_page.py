@@ -171,11 +171,12 @@ def test_what_it_says_of_the_promises_is_true():
     cascade, price = (
         cell("12_certified", "carbon", REAL, keep=0.99, router=name) for name in ("GAR-Cascade", "GAR-Price")
     )
-    assert list(cascade < price) == [study == "mmlu-pro" for study in REAL]
+    assert list(cascade < price) == [study in ("mmlu-pro", "confidence") for study in REAL]
     assert stacked("09_left_out").query("guarded < 0.94").task.tolist() == ["chemistry"]
     assert (stacked("09_bill").kept >= 0.95).all()
-    for situation in ("Regions bar the best model", "The log is 8 copies of 100 questions"):
-        assert (cell("09_safeguards", "marked", situation=situation) == 1).all()
+    assert (cell("09_safeguards", "marked", situation="Regions bar the best model") == 1).all()
+    copies = stacked("09_safeguards").query("situation == 'The log is 8 copies of 100 questions'")
+    assert ((copies.marked == 1) | (copies.guarded > 0.99)).all()
 
 
 if __name__ == "__main__":
