@@ -50,7 +50,10 @@ class Fused:
 
     def is_stale(self) -> bool:
         """Whether an estimator has been fitted, calibrated or otherwise changed since."""
-        return bool([one for one, edits in self._fitted if one._edits != edits])
+        for one, edits in self._fitted:  # noqa: SIM110 (`any` takes three times as long, on every request)
+            if one._edits != edits:
+                return True
+        return False
 
     def predict(self, queries: Queries) -> Outputs | None:
         """None for features of another shape, or a NaN. The estimators themselves then say what is wrong."""
