@@ -53,6 +53,7 @@ def main(args: Sequence[str] | None = None) -> None:
     # The matrices are small, so more threads gain nothing, and they would change the last digits.
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ.setdefault(name, "1")
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # its own takes 40% more to read a log
     if args is None:  # the process is ours. Imports and rows make many objects and hardly any garbage.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)

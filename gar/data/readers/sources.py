@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
 
 from gar._utils import GarError
 from gar.data.log import Log
@@ -50,7 +51,10 @@ def read_log(source: TableSource) -> Log:
     for part in _parts([file for file in files if file not in lengths], in_folder):
         parts.append(part)
         check_limit(path, rows := rows + len(part.rows), MAX_ROWS, "rows")
-    return assemble(str(path), parts, lengths)
+    log = assemble(str(path), parts, lengths)
+    parts.clear()
+    pa.default_memory_pool().release_unused()  # or it keeps several times the file's size through the fit
+    return log
 
 
 def _logs_in(folder: Path) -> tuple[list[Path], list[str]]:
