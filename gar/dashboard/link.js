@@ -4,7 +4,7 @@ async (anchor) => {
   const find = (selector) => anchor.closest(".gar-app")?.querySelector(selector);
   while (!find(".gar-wire input") || !find(".gar-body")) await new Promise((go) => setTimeout(go, SETTLE_MS));
   const app = anchor.closest(".gar-app"), wire = find(".gar-wire");
-  let sent = 0, awaited = 0, silent = 0, timer, editing = false, pressed = null, download = null;
+  let sent = 0, awaited = 0, again = false, silent = 0, timer, editing = false, pressed = null, download = null;
 
   // Voilà asks for its kernel to be shut down as the page closes. The server wants the token in the _xsrf
   // cookie with that request, but never sets one. Any value will do that another site cannot read.
@@ -21,7 +21,9 @@ async (anchor) => {
   }
 
   function show() {
-    const behind = !(parseInt(wire.querySelector("p")?.textContent ?? 0) >= awaited) || find(".gar-working");
+    const answered = parseInt(wire.querySelector("p")?.textContent ?? 0);
+    if (again && answered >= awaited) [again, awaited] = [false, send()];  // after any value that was held back
+    const behind = !(answered >= awaited) || find(".gar-working");
     const state = silent > SILENT_TICKS ? "lost" : behind ? "working" : editing ? "editing" : "ready";
     if (state === "lost" && app.dataset.state !== "lost") {
       const saved = find(".gar-body a[download='settings.json']");
@@ -37,7 +39,7 @@ async (anchor) => {
   }
 
   function acted() {
-    awaited = Infinity;
+    [again, awaited] = [true, Infinity];
     clearTimeout(timer);
     timer = setTimeout(() => (awaited = send()), SETTLE_MS);  // after the widget's own message
     show();

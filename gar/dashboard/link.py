@@ -1,7 +1,9 @@
 """How the browser knows whether Python has caught up with the user, and whether it is still there.
 
 Messages reach Python in their order. So `link.js` sends a number after each thing that the user does, and
-the page is up to date once that number has come back. It also sends one every few seconds.
+waits for it to come back. But a widget holds a new value back until Python has dealt with its last one, so
+the number can overtake that value. The page is up to date once a second number, sent on the return of the
+first, has come back too. It also sends one every few seconds.
 """
 
 from collections.abc import Iterator

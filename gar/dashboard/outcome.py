@@ -126,7 +126,9 @@ class Outcome:
         free, held = Point.of(self.free), Point.of(self.run)
         over = held.carbon_g / (self.setup.ceiling_g or np.inf) - 1
         status = "out of reach" if self.least and over > 0 else "holds" if held == free else "costs"
-        return {"status": status, "free": free, "held": held, "over": over}
+        usual = self.tuned.replay(self.tuned.train, self.setup.wait_hours)[1]  # which decides whether it acts
+        enough_g = max(free.carbon_g, float(usual.carbon_g.mean()))
+        return {"status": status, "free": free, "held": held, "over": over, "enough_g": enough_g}
 
     @cached_property
     def least_g(self) -> float | None:

@@ -58,14 +58,16 @@ class ResultsTab:
         reveal(self.cards["price"], moving)
         self.bill.value = MACROS.bill(outcome)
         self._show_year(outcome)
-        if outcome.run is self._drawn:  # the charts are slow to draw
-            return
+        if outcome.run is not self._drawn:  # the charts are slow to draw
+            self._show_run(outcome, moving)
+        self.captions["frontier"].value = MACROS.frontier(self.frontier.swept.label, outcome)
+
+    def _show_run(self, outcome: Outcome, moving: bool) -> None:
         self._drawn = None
         self.traffic.value = MACROS.traffic(_shares(outcome, "model"), _shares(outcome, "region"))
         notes = *outcome.trial.train.log.notes, *outcome.run.choices.pool.sources()
-        self.notes.value = MACROS.notes([setup.study.description, *notes])
+        self.notes.value = MACROS.notes([outcome.setup.study.description, *notes])
         self.frontier.show(outcome)
-        self.captions["frontier"].value = MACROS.frontier(self.frontier.swept.label, outcome)
         self._show_history(outcome, moving)
         self._drawn = outcome.run
 

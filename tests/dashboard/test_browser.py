@@ -496,6 +496,25 @@ def test_save_waits_for_a_page_that_is_still_working(page, tmp_path):
     assert gar.GarSettings.load(arriving.value.path()) == gar.GarSettings(policy="cascade", keep=0.9)
 
 
+def test_save_waits_for_a_value_that_its_box_held_back(page):
+    until(page, lambda: len(kernels(page)) == 1)
+    (kernel,) = kernels(page)
+    kernel.suspend()
+    try:
+        page.get_by_label("Limit the bill").check()
+        for text in ("80", "91"):
+            page.wait_for_timeout(300)
+            box(page, "keep").fill(text)
+            box(page, "keep").press("Enter")
+        with page.expect_download() as arriving:
+            page.get_by_role("link", name="Save").click()
+            page.wait_for_timeout(300)  # until the page has asked whether Python has caught up
+            kernel.resume()
+    finally:
+        kernel.resume()
+    assert gar.GarSettings.load(arriving.value.path()).keep == 0.91
+
+
 def test_a_typed_number_is_applied_as_meant_or_refused(page, tmp_path):
     page.get_by_label("Limit the latency").check()
     for name, text, shown, value in [

@@ -393,6 +393,8 @@ def test_a_report_changes_only_what_is_ticked_and_applied(page):
     page.traffic.budget.view.value, base_year.value = "600", "100"  # the pledge leaves 840 kg a year
     report.apply.click()
     assert page.settings.budget_kg == 600 and "so it stays" in text(report.budget)
+    base_year.value = "10"
+    assert "If applied, the budget of 84.0 kg a year" in text(report.effect)
 
 
 def test_claude_reads_a_report_only_if_it_is_picked(page, claude):
@@ -600,6 +602,20 @@ def test_a_carbon_budget_is_met_at_a_cost_or_is_out_of_reach(page):
     assert page.settings.volume == 12_000 and page.session.outcome.budget["status"] == "out of reach"
     page.traffic.budget.view.value = ""
     assert page.settings == GarSettings(keep=0.9)
+
+
+def test_the_budget_that_is_said_to_change_no_pick_changes_none(page):
+    page.traffic.volume.view.value, page.traffic.budget.view.value = "1 million", "0.2"
+    grams = float(re.search(r"above ([\d.]+) g a month", text(page.headline))[1])
+    page.traffic.budget.view.value = f"{grams + 1} g"
+    assert "is met, and costs no accuracy" in text(page.headline)
+
+
+def test_the_frontier_s_caption_follows_a_budget_that_changes_no_pick(page):
+    page.tabs.selected_index = RESULTS
+    for budget in ("1 t", ""):
+        page.traffic.budget.view.value = budget
+        assert ("without the carbon budget" in text(page.results.captions["frontier"])) == bool(budget)
 
 
 def test_what_cannot_be_drawn_is_taken_back(page, monkeypatch):
