@@ -34,6 +34,7 @@ class Briefing:
         self.run, self.today = self.advice.run, self.now["setting"]
         self.stays = not self.advice.routed and self.advice.name == self.today
         self.priced = bool(np.isfinite(self.now["cost_usd"] + self.then["cost_usd"]))
+        self.out_of_reach = "cannot be held" in comparison.ceiling
         volume, period = self.settings.volume, self.settings.period
         self.yearly = volume * PERIOD_DAYS["year"] / PERIOD_DAYS[period] if volume and period else None
 
@@ -146,12 +147,13 @@ class Briefing:
         """The part that fits on a phone's first screen."""
         task, now, then = self._task_loss()
         slower = self.then["latency_p95_ms"] > 1.1 * self.now["latency_p95_ms"]
+        held = "no router can hold it" if self.out_of_reach else "holding it costs accuracy"
         others = {
             f'The task "{task}" loses most, from {now:.1%} to {then:.1%}.': now - then >= SAME,
             f"It is slower: {self._latency()}": slower,
             self._cut(): self.run.cut.any(),
-            "These figures would pass your carbon ceiling, and holding it costs accuracy.": CONFLICT
-            in self.of.ceiling,
+            self._violations(): self.then["violations"] > 0.05,
+            f"These figures would pass your carbon ceiling, and {held}.": CONFLICT in self.of.ceiling,
         }
         sure = "None is added, since nothing changes." if self.stays else self._promise()
         return " ".join([sure, *filter(others.get, others)])
@@ -181,6 +183,8 @@ class Briefing:
             return f"Accuracy is not promised. The log cannot show that it keeps {target}."
         if c.confidence == 0.5:
             return f"Accuracy is not promised. It aims at {target} with no safety margin, and may well miss."
+        if self.advice.routed and CONFLICT in self.of.ceiling:
+            return f"Accuracy is not promised, since your carbon ceiling comes before keeping {target}."
         sure = f"With {100 * c.confidence:g}% confidence, it keeps {'at least ' * bool(c.keep)}{target}"
         return f"{sure}, on average over traffic like the log's {c.queries:,} queries."
 
@@ -199,6 +203,8 @@ class Briefing:
             f'"{task}" loses most, from {now:.1%} to {then:.1%} on its {tasks.at[task, "queries"]:,} queries.'
         )
         if not (self.advice.routed and (c := self.of.certificate) and c.holds and c.confidence > 0.5):
+            return text
+        if CONFLICT in self.of.ceiling:
             return text
         if task in c.certified_tasks:
             return f"{text} The promise holds for this task too."
@@ -248,6 +254,8 @@ class Briefing:
             serve = "Then serve router.gar with gar serve or the LiteLLM plugin. Both have a shadow mode"
             return "To fit it", f"{serve}, to try it without changing any request.{verdicts}"
         do = "Change nothing." if self.stays else f"Send every request to {self.advice.name}."
+        if self.out_of_reach:
+            return "To fit one all the same", f"{do} No router can hold your carbon ceiling.{verdicts}"
         if self.of.ceiling:
             return "To fit one", f"{do} But only a router can hold your carbon ceiling.{verdicts}"
         return "To fit one all the same", f"{do} No router is needed.{verdicts}"

@@ -182,6 +182,25 @@ def test_a_known_volume_gives_a_year_s_saving():
     assert "Saves 1.39 kg CO₂e for a million requests" in routable().to_html()
 
 
+def test_a_ceiling_that_conflicts_takes_the_promise_away():
+    result = compare(ROUTABLE, budget_kg=2, volume=1e6)  # between the least, 0.93 kg, and the router's 2.32
+    assert "The ceiling wins" in result.ceiling
+    for shown in (result.summary(), result.to_html()):
+        assert "Accuracy is not promised, since your carbon ceiling" in shown and "With 95%" not in shown
+    assert "requests. The figures" in " ".join(result.to_html().split())
+
+
+def test_no_router_is_said_to_hold_a_ceiling_that_is_out_of_reach():
+    result = compare({"small": (1, 1), "large": (0.5, 0.5)}, n=60, budget_kg=0.01, volume=1e6)
+    assert "No router can hold your carbon ceiling" in result.summary()
+    assert "no router can hold it" in result.to_html().partition("</header>")[0]
+
+
+def test_a_limit_that_is_often_broken_is_on_the_first_screen():
+    first_screen = changed(table=routable().table.assign(violations=0.6)).to_html().partition("</header>")[0]
+    assert "For 60.0% of requests, the pick is expected to break a limit" in first_screen
+
+
 def test_a_manager_meets_no_policy_s_name():
     above = routable().to_html().partition("<details>")[0]
     assert "GAR-" not in above and "Route each request to the model that suits it" in above
