@@ -9,7 +9,6 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field
 
-from gar._utils import carbon
 from gar._utils.rows import operand
 from gar.policies.backtest import Backtest
 from gar.policies.base import TUNED_FOR
@@ -18,7 +17,7 @@ from gar.policies.controllers import MAX_PRICE, MIN_PRICE, GuardedPacer, Pacer, 
 from gar.policies.dispatch import at_rest, least_price
 from gar.policies.estimates import Estimates
 from gar.policies.options import LEARNT, WINDOW, BudgetGrams
-from gar.policies.paper import budgets, with_budget
+from gar.policies.paper import budgets, out_of_reach, with_budget
 from gar.policies.price import Price
 from gar.policies.result import Result
 
@@ -62,10 +61,8 @@ class Budget(Price, name="budget", label="GAR-Budget"):
         spending = policy._spending(backtest)
         price, run = spending(1.0)
         if (least := run.carbon_g.mean()) > policy.budget_g:
-            policy = policy.replace(price=price).noting(
-                f"The budget of {carbon(policy.budget_g)} cannot be met: the least that the pool and the "
-                f"limits allow is {carbon(least)} a request. The router takes the choices that emit least."
-            )
+            note = f"{out_of_reach(policy.budget_g, least)} The router takes the choices that emit least."
+            policy = policy.replace(price=price).noting(note)
         elif self.window is None:
             policy = policy.replace(price=price)
         else:

@@ -109,9 +109,12 @@ class Certificate:
             stays = self.stays and not self.limited_by_bill
             less = ", for less carbon" * self.emits_more
             where = "stay on today's model, if it" if stays else "go to the most accurate model that"
+            picks = f"Requests {where} meets the limits."
+            if self.limited_by_bill:
+                picks = "Accurate models get the requests that gain most by them, as far as the bill allows."
             return (
                 f"Not certified: {self.queries:,} queries cannot show {aim} with {self.confidence:.0%} "
-                f"confidence{less}. Requests {where} meets the limits. {self.remedy}"
+                f"confidence{less}. {picks} {self.remedy}"
             )
         if self.void:
             return f"The certificate is void: {self.void}. Fit the router again to renew it."

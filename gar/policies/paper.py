@@ -11,6 +11,7 @@ from gar._utils.rows import greatest, operand
 from gar.policies.backtest import Backtest, macro_accuracy
 from gar.policies.base import Policy
 from gar.policies.controllers import Pacer, WindowPacer
+from gar.policies.dispatch import best
 from gar.policies.estimates import Estimates
 from gar.policies.floors import search_floors
 from gar.policies.options import LEARNT, WINDOW, BudgetGrams, Option, grams, share
@@ -136,7 +137,7 @@ class PrimalDual(Policy, name="primal-dual", label="GAR-PD"):
     ignores = ("keep", "accuracy")
     needs = ("budget_g",)
     wins_by = "the best accuracy for its carbon"
-    loses_by = "gives less accuracy for its carbon"
+    loses_by = "a worse trade of accuracy for carbon"
 
     budget_g: BudgetGrams = None
     window: Annotated[int, Field(ge=1, le=1_000_000), WINDOW] = 100
@@ -156,7 +157,10 @@ class PrimalDual(Policy, name="primal-dual", label="GAR-PD"):
         return WindowPacer(self.budget_g, self.window, self.price, self.eta)
 
     def fit(self, backtest: Backtest) -> Self:
-        return with_budget(self, backtest)
+        policy, e = with_budget(self, backtest), backtest.estimates
+        offer = policy.offer(e)
+        least = backtest.score(best(np.where(offer.gain > -np.inf, -offer.cost, -np.inf), e)).carbon_g.mean()
+        return policy.noting(out_of_reach(policy.budget_g, least)) if least > policy.budget_g else policy
 
     def sweep(self, backtest: Backtest, points: int) -> dict[float, Self]:
         return self.over("budget_g", budgets(backtest, points))
@@ -169,6 +173,13 @@ def with_budget(policy: Any, backtest: Backtest) -> Any:
     budget = max(DEFAULT_BUDGET_SHARE * float(backtest.largest().carbon_g.mean()), 1e-12)
     note = f"The budget is {carbon(budget)} a request: {DEFAULT_BUDGET_SHARE:.0%} of always-largest."
     return policy.replace(budget_g=budget).noting(note)
+
+
+def out_of_reach(budget_g: float, least_g: float) -> str:
+    return (
+        f"The budget of {carbon(budget_g)} cannot be met: the least that the pool and the limits allow is "
+        f"{carbon(least_g)} a request."
+    )
 
 
 def budgets(backtest: Backtest, points: int) -> np.ndarray:

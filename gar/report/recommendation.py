@@ -94,6 +94,9 @@ def _advice(
             reason += " No single model can be shown to meet the target and the limits either."
             headline = "The target cannot be promised: use the most accurate model that meets the limits"
             run = backtest.replay(tuned) if tuned.price is None else routed
+            if np.array_equal(run.carbon_g, today.carbon_g):
+                name = backtest.choices.today_placed
+                return Recommendation(name, f"Keep what you run today: {name}", reason, today, False)
             return Recommendation("Most accurate within limits", headline, reason, run, True)
     elif single is None:
         reason = "No single model does as well within the limits."
@@ -200,7 +203,8 @@ def model_verdicts(backtest: Backtest, priced: Policy, recommended: Result) -> p
         needed = allowed is not None and not allowed[:, ~own].any(axis=1).all()
         if most[names[model]] < LEAST_SHARE:
             never = f"it gets under {LEAST_SHARE:.0%} of the requests at any setting"
-            never += " within the limit on the bill" * bool(priced.max_cost)
+            limits = ["latency"] * bool(priced.latency_ms) + ["the bill"] * bool(priced.max_cost)
+            never += f" within the limit on {' and on '.join(limits)}" * bool(limits)
         elif len(better) and used[names[model]] < needed_from and not _missed(backtest, own, policies, runs):
             other = choices.items[better[accuracy[better].argmax()]].name
             never = f"{other} is as accurate or more, for no more carbon, and routing is as good without it"

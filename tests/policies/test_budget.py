@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from builders import make_backtest, noisy_backtest, tuned
 
@@ -33,3 +34,10 @@ def test_a_budget_can_be_met_where_the_models_cost_nearly_the_same():
     backtest = make_backtest(p, [1, 1.02, 1.06], p)
     policy = Budget(budget_g=1.02, window=None).fit(backtest)
     assert not policy.notes and backtest.replay(policy).carbon_g.mean() <= 1.02 * 1.01
+
+
+@pytest.mark.parametrize("kind", [Budget, PrimalDual])
+def test_a_budget_below_the_least_carbon_is_said_to_be_out_of_reach(kind):
+    backtest = make_backtest(np.ones((50, 3)), np.tile([1.0, 2.0, 4.0], (50, 1)))
+    assert "allow is 1.00 g a request" in backtest.tune(kind(budget_g=0.9)).notes[0]
+    assert "cannot be met" not in " ".join(backtest.tune(kind(budget_g=1.5)).notes)
