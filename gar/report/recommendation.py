@@ -96,7 +96,8 @@ def _advice(
             run = backtest.replay(tuned) if tuned.price is None else routed
             if np.array_equal(run.carbon_g, today.carbon_g):
                 name = backtest.choices.today_placed
-                return Recommendation(name, f"Keep what you run today: {name}", reason, today, False)
+                headline = f"The target cannot be promised: keep what you run today, {name}"
+                return Recommendation(name, headline, reason, today, False)
             return Recommendation("Most accurate within limits", headline, reason, run, True)
     elif single is None:
         reason = "No single model does as well within the limits."

@@ -100,7 +100,7 @@ def test_a_part_of_a_prepared_log_is_not_judged_again():
 
 
 def test_the_promise_is_kept_where_a_model_cannot_take_one_kind_of_query():
-    log, new = (make_log(n, seed=n, skill=(1.3, 1.4, 1.5)) for n in (1500, 4000))
+    log, new = (make_log(n, seed=n, skill=(1.3, 1.4, 1.5)) for n in (3000, 4000))
     for one in (log, new):
         one.correct[["river" in prompt or "cat" in prompt for prompt in one.queries.prompt], SMALL] = np.nan
     router, truth = gar.fit(log, POOL), np.nan_to_num(new.correct)

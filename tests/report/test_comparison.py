@@ -85,7 +85,8 @@ def test_a_baseline_below_the_target_gets_a_cost_and_no_saving():
 @pytest.mark.full
 def test_a_target_above_every_model_is_not_promised():
     result = compare({"small": (0.5, 0.2), "large": (0.7, 0.6)}, n=40, accuracy=0.99, window=None)
-    assert result.recommendation.headline.startswith("The target cannot be promised")
+    assert result.recommendation.headline.startswith("The target cannot be promised: keep what you run")
+    assert not result.recommendation.routed
 
 
 def test_no_query_is_scored_by_a_setting_that_was_tuned_on_it(monkeypatch):
