@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -24,6 +25,9 @@ for key in ("GAR_GRID_URL", "GAR_ELECTRICITYMAPS_URL", "ANTHROPIC_BASE_URL"):
     os.environ[key] = "http://127.0.0.1:9"
 os.environ.setdefault("GAR_MIRROR", str(ROOT.parent / "shared" / "mirror"))
 os.environ["MPLBACKEND"] = "Agg"
+
+# A shell's background job ignores Ctrl-C, and so would the commands that the tests start and interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)
