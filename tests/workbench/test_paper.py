@@ -3,9 +3,16 @@ import pytest
 from builders import make_log, make_pool
 
 import gar
+from gar.estimators.latency import MAX_LINEAR_ROWS
 from gar.policies import Policy
 from gar.studies import study_of
+from gar.studies.simulation import simulate_log
 from workbench.paper import paper_settings, zeroeval_grades
+
+
+def coverage(trial):
+    """For each model, the share of held-out answers that came within their predicted p95."""
+    return (trial.test.log.latency_ms <= trial.test.prediction.latency_ms).mean(axis=0)
 
 
 def test_a_study_of_a_log_with_no_latency_sets_no_limit():
@@ -29,9 +36,20 @@ def test_a_studys_limits_bind_and_its_p95_covers(name, request):
     assert 0.005 < runs["gar"].violated.mean() < 0.15
     assert runs["fixed"].violated.mean() > runs["gar"].violated.mean()
     assert (runs["primal-dual"].price > 0).mean() > 0.5
-    covered = (trial.test.log.latency_ms <= trial.test.prediction.latency_ms).mean(axis=0)
-    noise = 2 * np.sqrt(0.95 * 0.05 / len(backtest))
+    # Both samples are noisy: the rows that are scored, and those that the estimate was conformalised on.
+    calibrated = len(study.log) - len(backtest) - MAX_LINEAR_ROWS
+    noise = 2 * np.sqrt(0.95 * 0.05 * (1 / len(backtest) + 1 / calibrated))
+    covered = coverage(trial)
     assert covered.min() >= 0.94 - noise and covered.max() <= 0.97 + noise
+
+
+@pytest.mark.full
+def test_the_p95_covers_95_percent_over_many_simulated_logs():
+    pool = gar.ModelPool.default()
+    studies = (study_of(simulate_log(pool, seed=seed), pool) for seed in range(100, 120))
+    covered = np.array([coverage(study.trial(Policy)) for study in studies])
+    assert 0.95 <= covered.mean() <= 0.956  # the aim is a little over 95%, and the standard error is 0.0005
+    assert covered.mean(axis=0).min() >= 0.947
 
 
 @pytest.mark.full
