@@ -8,11 +8,7 @@ from gar.policies import Policy
 from gar.studies import study_of
 from gar.studies.simulation import simulate_log
 from workbench.paper import paper_settings, zeroeval_grades
-
-
-def coverage(trial):
-    """For each model, the share of held-out answers that came within their predicted p95."""
-    return (trial.test.log.latency_ms <= trial.test.prediction.latency_ms).mean(axis=0)
+from workbench.promises import covered
 
 
 def test_a_study_of_a_log_with_no_latency_sets_no_limit():
@@ -37,19 +33,20 @@ def test_a_studys_limits_bind_and_its_p95_covers(name, request):
     assert runs["fixed"].violated.mean() > runs["gar"].violated.mean()
     assert (runs["primal-dual"].price > 0).mean() > 0.5
     # Both samples are noisy: the rows that are scored, and those that the estimate was conformalised on.
-    calibrated = len(study.log) - len(backtest) - MAX_LINEAR_ROWS
+    fitted = len(study.log) - len(backtest)
+    calibrated = fitted - min(fitted // 3, MAX_LINEAR_ROWS)
     noise = 2 * np.sqrt(0.95 * 0.05 * (1 / len(backtest) + 1 / calibrated))
-    covered = coverage(trial)
-    assert covered.min() >= 0.94 - noise and covered.max() <= 0.97 + noise
+    shares = covered(trial.test)["covered"]
+    assert shares.min() >= 0.94 - noise and shares.max() <= 0.97 + noise
 
 
 @pytest.mark.full
 def test_the_p95_covers_95_percent_over_many_simulated_logs():
     pool = gar.ModelPool.default()
     studies = (study_of(simulate_log(pool, seed=seed), pool) for seed in range(100, 120))
-    covered = np.array([coverage(study.trial(Policy)) for study in studies])
-    assert 0.95 <= covered.mean() <= 0.956  # the aim is a little over 95%, and the standard error is 0.0005
-    assert covered.mean(axis=0).min() >= 0.947
+    shares = np.array([covered(study.trial(Policy).test)["covered"] for study in studies])
+    assert 0.95 <= shares.mean() <= 0.956  # the aim is a little over 95%, and the standard error is 0.0005
+    assert shares.mean(axis=0).min() >= 0.947
 
 
 @pytest.mark.full
